@@ -1,0 +1,1 @@
+//! Internal to Leveret: the load generator and the storage benchmark.

@@ -1,0 +1,1 @@
+//! Internal to Leveret: logs on glommio and io_uring.

@@ -1,0 +1,1 @@
+//! Internal to Leveret: messages and state machines.

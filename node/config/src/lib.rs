@@ -1,0 +1,1 @@
+//! Internal to Leveret: the configuration file.

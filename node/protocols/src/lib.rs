@@ -1,0 +1,1 @@
+//! Internal to Leveret: protocol framing and sessions.

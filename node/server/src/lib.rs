@@ -1,0 +1,1 @@
+//! Internal to Leveret: shards, sockets and hosted queues.

@@ -1,0 +1,1 @@
+//! Reads Leveret's journals, segments and checkpoints.

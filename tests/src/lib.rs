@@ -1,0 +1,1 @@
+//! Internal to Leveret: the simulator and whole-system tests.

@@ -1,1 +1,64 @@
-//! Internal to Leveret: the configuration file.
+//! Internal to Leveret: turns a file in `rabbitmq.conf` syntax into a [`Config`].
+//!
+//! Every setting takes effect, draws a warning or is an error. Messages name lines and keys but never quote a
+//! value, since any value may hold a secret. This crate opens no socket, resolves no name and knows no other
+//! part of the broker.
+
+mod config;
+mod key;
+mod read;
+mod report;
+mod settings;
+mod substitution;
+mod syntax;
+mod unsupported;
+mod value;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub use config::{
+    Config, Limit, Listener, LogLevel, LogOutput, Logging, Mechanism, PasswordHashing, QueueType, TcpOptions,
+};
+pub use report::{Errors, Warning};
+
+use report::Report;
+use settings::Settings;
+
+/// The largest file that [`load`] reads.
+pub const MAX_FILE_BYTES: usize = 256 * 1024;
+
+/// Parses `text`, reporting every error in it. `file_name` is only for messages, and `environment` answers
+/// `$(NAME)`.
+pub fn parse(
+    file_name: &str,
+    text: &str,
+    environment: &dyn Fn(&str) -> Option<String>,
+) -> Result<(Config, Vec<Warning>), Errors> {
+    let mut report = Report::new(file_name);
+    let entries = syntax::entries(text, &mut report);
+    let entries = substitution::expand_all(&entries, environment, &mut report);
+    let mut settings = Settings::new(entries, &mut report);
+    let config = read::config(&mut settings);
+    settings.report_unread();
+    report.finish().map(|warnings| (config, warnings))
+}
+
+/// Parses a UTF-8 file of at most [`MAX_FILE_BYTES`], with the environment of this process.
+pub fn load(path: &Path) -> Result<(Config, Vec<Warning>), Errors> {
+    let file_name = path.display().to_string();
+    let text = read_text(path).map_err(|problem| Errors::of_whole_file(&file_name, &problem))?;
+    parse(&file_name, &text, &|name| std::env::var(name).ok())
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the file: {error}"))?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!("a configuration file may be at most {} KiB", MAX_FILE_BYTES / 1024));
+    }
+    String::from_utf8(bytes).map_err(|error| format!("the file is not UTF-8 text ({error}); save it as UTF-8"))
+}

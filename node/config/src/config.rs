@@ -1,0 +1,187 @@
+//! What a node can be told, and the defaults, which are those of RabbitMQ 4.2.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The user that exists, and may connect from loopback only, when nothing is configured. Also its password.
+pub(crate) const GUEST: &str = "guest";
+
+#[derive(Clone, PartialEq)]
+pub struct Config {
+    pub listeners: Vec<Listener>,
+    pub tcp: TcpOptions,
+    pub handshake_timeout: Duration,
+    /// Zero proposes no heartbeats.
+    pub heartbeat_seconds: u16,
+    /// Never zero: "no limit" becomes the largest allowed value.
+    pub frame_max: u32,
+    /// The frame limit until the connection is tuned.
+    pub initial_frame_max: u32,
+    /// Never zero: "no limit" becomes the largest allowed value.
+    pub channel_max: u16,
+    pub max_message_size: usize,
+    pub connection_max: Option<usize>,
+    pub consumer_max_per_channel: Option<usize>,
+    pub default_user: String,
+    pub default_pass: String,
+    pub default_vhost: String,
+    pub default_user_tags: Vec<String>,
+    pub loopback_users: Vec<String>,
+    /// In order of preference. Never empty, and without `Anonymous` when `anonymous_login` is `None`.
+    pub auth_mechanisms: Vec<Mechanism>,
+    /// The user and password that an anonymous client logs in with.
+    pub anonymous_login: Option<(String, String)>,
+    pub password_hashing: PasswordHashing,
+    pub cluster_name: Option<String>,
+    pub server_properties: Vec<(String, String)>,
+    pub default_queue_type: QueueType,
+    pub memory_high_watermark: Limit,
+    pub total_memory_override_bytes: Option<u64>,
+    pub disk_free_limit: Limit,
+    pub log: Logging,
+    /// `None` is one for each usable core.
+    pub shards: Option<usize>,
+    /// The budget for all of the node's journals together.
+    pub journal_max_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Listener {
+    /// An IP address without brackets, or a name to resolve. `None` is every interface.
+    pub host: Option<String>,
+    /// Zero is any free port.
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TcpOptions {
+    pub backlog: u32,
+    pub nodelay: bool,
+    pub keepalive: bool,
+    pub send_buffer_bytes: Option<usize>,
+    pub receive_buffer_bytes: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    AmqPlain,
+    Anonymous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PasswordHashing {
+    Sha256,
+    Sha512,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueType {
+    Classic,
+    Quorum,
+    Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// A multiple of the node's total memory, for the disk limit too.
+    Relative(f64),
+    Bytes(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Logging {
+    pub console: Option<LogOutput>,
+    pub file: Option<(PathBuf, LogOutput)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogOutput {
+    pub level: LogLevel,
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogLevel {
+    Debug,
+    Info,
+    Warning,
+    Error,
+    None,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listeners: vec![Listener { host: None, port: 5672 }],
+            tcp: TcpOptions {
+                backlog: 128,
+                nodelay: true,
+                keepalive: false,
+                send_buffer_bytes: None,
+                receive_buffer_bytes: None,
+            },
+            handshake_timeout: Duration::from_secs(10),
+            heartbeat_seconds: 60,
+            frame_max: 128 * 1024,
+            initial_frame_max: 8192,
+            channel_max: 2047,
+            max_message_size: 16 << 20,
+            connection_max: None,
+            consumer_max_per_channel: None,
+            default_user: GUEST.into(),
+            default_pass: GUEST.into(),
+            default_vhost: "/".into(),
+            default_user_tags: vec!["administrator".into()],
+            loopback_users: vec![GUEST.into()],
+            auth_mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous],
+            anonymous_login: Some((GUEST.into(), GUEST.into())),
+            password_hashing: PasswordHashing::Sha256,
+            cluster_name: None,
+            server_properties: Vec::new(),
+            default_queue_type: QueueType::Classic,
+            memory_high_watermark: Limit::Relative(0.6),
+            total_memory_override_bytes: None,
+            disk_free_limit: Limit::Bytes(50_000_000),
+            log: Logging { console: Some(LogOutput { level: LogLevel::Info, json: false }), file: None },
+            shards: None,
+            journal_max_bytes: 256 << 20,
+        }
+    }
+}
+
+/// Leaves out both passwords, so that a configuration can be logged.
+impl fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Config")
+            .field("listeners", &self.listeners)
+            .field("tcp", &self.tcp)
+            .field("handshake_timeout", &self.handshake_timeout)
+            .field("heartbeat_seconds", &self.heartbeat_seconds)
+            .field("frame_max", &self.frame_max)
+            .field("initial_frame_max", &self.initial_frame_max)
+            .field("channel_max", &self.channel_max)
+            .field("max_message_size", &self.max_message_size)
+            .field("connection_max", &self.connection_max)
+            .field("consumer_max_per_channel", &self.consumer_max_per_channel)
+            .field("default_user", &self.default_user)
+            .field("default_vhost", &self.default_vhost)
+            .field("default_user_tags", &self.default_user_tags)
+            .field("loopback_users", &self.loopback_users)
+            .field("auth_mechanisms", &self.auth_mechanisms)
+            .field("anonymous_login_user", &self.anonymous_login.as_ref().map(|(user, _)| user))
+            .field("password_hashing", &self.password_hashing)
+            .field("cluster_name", &self.cluster_name)
+            .field("server_properties", &self.server_properties)
+            .field("default_queue_type", &self.default_queue_type)
+            .field("memory_high_watermark", &self.memory_high_watermark)
+            .field("total_memory_override_bytes", &self.total_memory_override_bytes)
+            .field("disk_free_limit", &self.disk_free_limit)
+            .field("log", &self.log)
+            .field("shards", &self.shards)
+            .field("journal_max_bytes", &self.journal_max_bytes)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,52 @@
+//! Where to listen, and socket options.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::list_or_none;
+use crate::settings::Settings;
+use crate::value::{Kilobyte, Parsed, boolean, integer, size};
+use crate::{Config, Listener};
+
+/// The kernel takes socket options as C `int`s.
+const MAX_SOCKET_OPTION: u32 = i32::MAX as u32;
+
+pub(super) fn read(settings: &mut Settings, config: &mut Config) {
+    if let Some(listeners) = list_or_none(settings, "listeners.tcp", "listeners.tcp.*", listener) {
+        let mut lines = HashMap::new();
+        for listener in listeners.iter().filter(|listener| listener.value.port != 0) {
+            if let Some(earlier) = lines.insert(&listener.value, listener.line) {
+                settings.reject(listener, &format!("repeats the address of line {earlier}"));
+            }
+        }
+        config.listeners = listeners.into_iter().map(|listener| listener.value).collect();
+    }
+
+    let tcp = &mut config.tcp;
+    let buffer_size = size(Kilobyte::Decimal, 1..=MAX_SOCKET_OPTION as usize);
+    settings.set(&mut tcp.backlog, "tcp_listen_options.backlog", integer(1..=MAX_SOCKET_OPTION));
+    settings.set(&mut tcp.nodelay, "tcp_listen_options.nodelay", boolean);
+    settings.set(&mut tcp.keepalive, "tcp_listen_options.keepalive", boolean);
+    tcp.send_buffer_bytes = settings.value("tcp_listen_options.sndbuf", &buffer_size);
+    tcp.receive_buffer_bytes = settings.value("tcp_listen_options.recbuf", &buffer_size);
+}
+
+fn listener(text: &str) -> Parsed<Listener> {
+    let allowed = || "a port from 0 to 65535, alone or after a host: 5672, 127.0.0.1:5672 or [::1]:5672".to_owned();
+    // RabbitMQ writes IPv6 without brackets (`:::5672`), so the port is whatever follows the last colon.
+    let (host, port) = match text.rsplit_once(':') {
+        Some((written, port)) => (Some(host(written).ok_or_else(allowed)?.to_owned()), port),
+        None => (None, text),
+    };
+    Ok(Listener { host, port: port.parse().map_err(|_| allowed())? })
+}
+
+fn host(text: &str) -> Option<&str> {
+    if let Some(bracketed) = text.strip_prefix('[') {
+        return bracketed.strip_suffix(']').filter(|address| address.parse::<Ipv6Addr>().is_ok());
+    }
+    // Without a letter it is a mistyped address, and not a name.
+    let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        && text.bytes().any(|byte| byte.is_ascii_alphabetic());
+    (is_name || text.parse::<IpAddr>().is_ok()).then_some(text)
+}

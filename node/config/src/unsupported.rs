@@ -1,0 +1,281 @@
+//! The keys of RabbitMQ 4.2 and its bundled plugins that Leveret does not act on.
+//!
+//! A row is a list of prefixes and a list of endings, and stands for each prefix joined to each ending. Rows are
+//! consulted only for keys that `read` did not ask for.
+
+use std::sync::LazyLock;
+
+use crate::key::Key;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Treatment {
+    NoEffect,
+    /// Starting without it could leave the node more open than its operator believes. The values in `unless`
+    /// describe what Leveret does anyway.
+    Refused {
+        asks_for: &'static str,
+        unless: &'static [&'static str],
+    },
+}
+
+type Row = (&'static str, &'static str);
+
+const TOP_LEVEL: &str = "";
+const TLS: &str = "TLS";
+const OTHER_BACKEND: &str = "an authentication backend other than the internal one";
+
+/// What is asked for, the values that ask for nothing, and the keys. The first match decides.
+const REFUSED: &[(&str, &[&str], Row)] = &[
+    (TLS, &["none"], (TOP_LEVEL, "listeners.ssl ssl_options")),
+    (TLS, &["none"], ("stream mqtt stomp", "listeners.ssl")),
+    (TLS, &["none"], ("web_mqtt web_stomp", "ssl.listener")),
+    (TLS, &["false"], ("management", "listener.ssl")),
+    (TLS, &[], (TOP_LEVEL, "listeners.ssl.* ssl_options.** trust_store.** management.listener.ssl_opts.**")),
+    (TLS, &[], ("stream mqtt stomp", "listeners.ssl.*")),
+    (TLS, &[], ("management prometheus web_mqtt web_stomp", "ssl.**")),
+    ("login by certificate", &["false"], ("stream mqtt stomp", "ssl_cert_login")),
+    ("login by certificate", &[], (TOP_LEVEL, "ssl_cert_login_from ssl_cert_login_san_index ssl_cert_login_san_type")),
+    ("login by certificate", &[], ("mqtt", "ssl_cert_client_id_from ssl_cert_login_san_index ssl_cert_login_san_type")),
+    (
+        OTHER_BACKEND,
+        &["internal", "rabbit_auth_backend_internal"],
+        ("auth_backends http_dispatch.auth_backends", "* *.authn *.authz"),
+    ),
+    (OTHER_BACKEND, &[], ("auth_cache auth_http auth_ldap auth_oauth2", "**")),
+    ("OAuth 2", &["false"], ("management", "oauth_enabled oauth_disable_basic_auth disable_basic_auth")),
+    (
+        "OAuth 2",
+        &[],
+        (
+            "management",
+            "oauth_authorization_endpoint_params.* oauth_client_id oauth_client_secret oauth_initiated_logon_type
+             oauth_metadata_url oauth_provider_url oauth_resource_servers.** oauth_response_type oauth_scopes
+             oauth_token_endpoint_params.*",
+        ),
+    ),
+    (
+        "HTTP authentication",
+        &["false"],
+        (
+            TOP_LEVEL,
+            "prometheus.authentication.enabled management.require_auth_for_api_reference web_stomp.use_http_auth",
+        ),
+    ),
+    ("restricted permissions", &[".*", "^.*$", "^.*"], ("default_permissions", "configure read write")),
+    ("a way to preset further users", &[], ("default_users", "**")),
+    (
+        "an import of definitions, with their users and permissions",
+        &[],
+        (TOP_LEVEL, "load_definitions management.load_definitions definitions.**"),
+    ),
+    (
+        "password validation",
+        &["rabbit_credential_validator_accept_everything"],
+        ("credential_validator", "validation_backend"),
+    ),
+    ("password validation", &[], ("credential_validator", "min_length regexp")),
+    // Behind a proxy on the same host, every client would pass for a loopback one.
+    ("the PROXY protocol", &["false"], (TOP_LEVEL, "proxy_protocol")),
+];
+
+const NO_EFFECT: &[Row] = &[
+    // Connections and sockets.
+    (
+        TOP_LEVEL,
+        "channel_max_per_node link_max_per_session session_max_per_connection ranch_connection_max consumer_timeout
+         reverse_dns_lookups num_acceptors.tcp num_acceptors.ssl ssl_handshake_timeout ssl_allow_poodle_attack
+         socket_writer.gc_threshold tcp_listen_options message_interceptors.*.*.*",
+    ),
+    (
+        "tcp_listen_options stream.tcp_listen_options mqtt.tcp_listen_options stomp.tcp_listen_options",
+        "buffer delay_send dontroute exit_on_close fd high_msgq_watermark high_watermark linger.on linger.timeout
+         low_msgq_watermark low_watermark port priority send_timeout send_timeout_close tos",
+    ),
+    // Limits and policies.
+    (
+        TOP_LEVEL,
+        "vhost_max vhost_restart_strategy cluster_exchange_limit cluster_queue_limit runtime_parameters.limits.*
+         deprecated_features.permit.* exchange_types.local_random.enabled",
+    ),
+    ("default_limits.vhosts.*", "max_connections max_queues pattern"),
+    (
+        "default_policies.operator.*",
+        "apply_to delivery_limit expires max_in_memory_bytes max_in_memory_length max_length max_length_bytes
+         message_ttl queue_pattern vhost_pattern",
+    ),
+    ("default_policies.operator.*.classic_queues", "ha_mode ha_params ha_sync_mode queue_version"),
+    // Queues and storage.
+    (
+        TOP_LEVEL,
+        "classic_queue.default_version queue_index_embed_msgs_below queue_leader_locator queue_master_locator
+         message_store_shutdown_timeout mirroring_sync_batch_size mirroring_sync_max_throughput
+         metadata_store.khepri.default_timeout mnesia_table_loading_retry_limit mnesia_table_loading_retry_timeout
+         prevent_startup_if_node_was_reset",
+    ),
+    ("queue_types", "classic.enabled quorum.enabled stream.enabled"),
+    (
+        "quorum_queue",
+        "commands_soft_limit compute_checksums initial_cluster_size
+         property_equivalence.relaxed_checks_on_redeclaration",
+    ),
+    (
+        "quorum_queue.continuous_membership_reconciliation",
+        "auto_remove enabled interval target_group_size trigger_interval",
+    ),
+    (
+        "raft",
+        "data_dir segment_max_entries snapshot_chunk_size wal_hibernate_after wal_max_batch_size wal_max_entries
+         wal_max_size_bytes",
+    ),
+    ("raft.adaptive_failure_detector", "detection_threshold heartbeat_interval poll_interval scaling_factor"),
+    // The Erlang runtime and the product.
+    (
+        TOP_LEVEL,
+        "background_gc_enabled background_gc_target_interval default_worker_pool_size delegate_count erlang.K
+         hipe_compile memory_monitor_interval vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio
+         motd_file product.name product.version",
+    ),
+    ("credentials_obfuscation", "cipher enabled hash iterations"),
+    ("sysmon_handler", "thresholds.busy_ports thresholds.busy_processes triggers.distribution_port triggers.port"),
+    ("sysmon_handler.triggers.process", "garbage_collection heap_size long_scheduled_execution"),
+    // Clustering.
+    (TOP_LEVEL, "cluster_keepalive_interval cluster_partition_handling cluster_tags.* node_tags.* net_ticktime"),
+    ("cluster_partition_handling.pause_if_all_down", "nodes.* recover"),
+    ("distribution.listener", "interface port_range.min port_range.max"),
+    (
+        "cluster_formation",
+        "peer_discovery_backend classic_config.nodes.* discovery_retry_interval discovery_retry_limit dns.hostname
+         internal_lock_retries lock_retry_limit lock_retry_timeout node_cleanup.interval node_type
+         node_cleanup.only_log_warning proxy.http_proxy proxy.https_proxy proxy.proxy_exclusions.*
+         registration.enabled target_cluster_size_hint",
+    ),
+    ("aws", "prefer_imdsv2"),
+    (
+        "cluster_formation.aws",
+        "access_key_id ec2_instance_states.* hostname_path hostname_path.* instance_tags instance_tags.* region
+         secret_key use_autoscaling_group use_private_ip",
+    ),
+    (
+        "cluster_formation.consul cluster_formation.etcd",
+        "cluster_name host lock_timeout lock_wait_time port scheme ssl_options",
+    ),
+    (
+        "cluster_formation.consul",
+        "acl_token deregister_after domain_suffix include_nodes_with_warnings lock_prefix svc svc_addr svc_addr_auto
+         svc_addr_nic svc_addr_use_nodename svc_id svc_meta svc_meta.* svc_port svc_tags svc_tags.* svc_ttl
+         use_longname",
+    ),
+    ("cluster_formation.etcd", "endpoints endpoints.* key_prefix node_ttl password username"),
+    (
+        "cluster_formation.k8s",
+        "address_type cert_path host hostname_suffix namespace_path ordinal_start port scheme seed_node service_name
+         token_path tls.cacertfile tls.certfile tls.fail_if_no_peer_cert tls.keyfile tls.verify",
+    ),
+    // TLS for outgoing connections that are never made, so nothing goes unprotected.
+    (
+        "cluster_formation.consul.ssl_options cluster_formation.etcd.ssl_options log.syslog.ssl_options",
+        "cacertfile cert certfile ciphers.* client_renegotiation crl_check depth dh dhfile fail_if_no_peer_cert
+         honor_cipher_order honor_ecc_order key.* keyfile log_alert password psk_identity reuse_sessions
+         secure_renegotiate verify versions.*",
+    ),
+    // Logging.
+    (
+        "log",
+        "console.color_esc_seqs.* console.stdio console.use_colors error_logger_format_depth summarize_process_state
+         exchange exchange.formatter exchange.level journald journald.fields journald.level syslog",
+    ),
+    ("log.syslog", "facility formatter host identity ip level multiline_mode port protocol transport"),
+    (
+        "log.console.formatter log.file.formatter log.exchange.formatter log.syslog.formatter",
+        "json.field_map json.verbosity_map level_format plaintext.format single_line time_format",
+    ),
+    (LOG_CATEGORIES, "file level"),
+    (LOG_CATEGORIES, LOG_ROTATION),
+    ("log.file log.default", LOG_ROTATION),
+    // Management and metrics.
+    (TOP_LEVEL, "collect_statistics collect_statistics_interval"),
+    (
+        "management",
+        "cors.allow_origins cors.allow_origins.* cors.max_age csp.policy db_cache_multiplier delegate_count
+         disable_stats enable_queue_totals headers.content_type_options headers.frame_options headers.xss_protection
+         hsts.policy http.max_body_size http_log_dir login_session_timeout path_prefix rates_mode
+         restrictions.operator_policy_changes.disabled restrictions.quorum_queue_replica_operations.disabled
+         sample_retention_policies.*.*",
+    ),
+    ("management.tcp management.listener prometheus.tcp", "ip port"),
+    (
+        "management.tcp management.listener.server prometheus.tcp",
+        "compress idle_timeout inactivity_timeout max_keepalive request_timeout shutdown_timeout",
+    ),
+    ("management_agent", "disable_metrics_collector filter_aggregated_queue_metrics_pattern"),
+    ("prometheus", "filter_aggregated_queue_metrics_pattern path return_per_object_metrics tcp.listener"),
+    ("tracing", "dir password username"),
+    ("event_exchange", "protocol vhost"),
+    // Links to other brokers.
+    (
+        "federation.exchanges federation.queues",
+        "connection_close_timeout shutdown.link_batch_size shutdown.throttle_delay shutdown.timeout",
+    ),
+    ("shovel", "local.max_credit operating_mode topology.predeclared"),
+    // Other protocols.
+    (
+        "stream mqtt stomp",
+        "listeners.tcp listeners.tcp.* num_acceptors.ssl num_acceptors.tcp tcp_listen_options
+         tcp_listen_options.backlog tcp_listen_options.keepalive tcp_listen_options.nodelay
+         tcp_listen_options.recbuf tcp_listen_options.sndbuf",
+    ),
+    (
+        "stream",
+        "advertised_host advertised_port advertised_tls_host advertised_tls_port credits_required_for_unblocking
+         data_dir frame_max heartbeat initial_credits read_ahead replication.address_family
+         replication.port_range.min replication.port_range.max",
+    ),
+    (
+        "mqtt",
+        "allow_anonymous disconnect_on_unauthorized durable_queue_type exchange login_timeout mailbox_soft_limit
+         max_packet_size_authenticated max_packet_size_unauthenticated max_session_expiry_interval_seconds
+         message_interceptors.*.*.* prefetch proxy_protocol retained_message_store
+         retained_message_store_dets_sync_interval sparkplug subscription_ttl topic_alias_maximum vhost",
+    ),
+    (
+        "stomp",
+        "default_nack_requeue default_pass default_topic_exchange default_user default_vhost hide_server_info
+         implicit_connect login_timeout max_frame_size proxy_protocol",
+    ),
+    (
+        "web_mqtt web_stomp",
+        "max_connections num_acceptors.ssl num_acceptors.tcp proxy_protocol tcp.backlog tcp.ip tcp.listener tcp.port
+         use_file_handle_cache ws_opts.compress ws_opts.idle_timeout ws_opts.max_frame_size ws_path",
+    ),
+    (
+        "web_mqtt.cowboy_opts web_stomp.cowboy_opts",
+        "idle_timeout max_empty_lines max_header_name_length max_header_value_length max_headers max_keepalive
+         max_request_line_length timeout",
+    ),
+    ("web_stomp", "port ws_frame"),
+];
+
+const LOG_CATEGORIES: &str = "log.channel log.connection log.federation log.mirroring log.queue log.ra log.upgrade";
+const LOG_ROTATION: &str = "rotation.compress rotation.count rotation.date rotation.size";
+
+static PATTERNS: LazyLock<Vec<(String, Treatment)>> = LazyLock::new(|| {
+    let refused = REFUSED.iter().map(|&(asks_for, unless, row)| (row, Treatment::Refused { asks_for, unless }));
+    let no_effect = NO_EFFECT.iter().map(|&row| (row, Treatment::NoEffect));
+    refused.chain(no_effect).flat_map(|(row, treatment)| spell_out(row).map(move |key| (key, treatment))).collect()
+});
+
+fn spell_out((prefixes, endings): Row) -> impl Iterator<Item = String> {
+    prefixes.split(' ').flat_map(move |prefix| {
+        let dot = if prefix == TOP_LEVEL { "" } else { "." };
+        endings.split_whitespace().map(move |ending| format!("{prefix}{dot}{ending}"))
+    })
+}
+
+/// `None` for a key that RabbitMQ does not have either.
+pub(crate) fn treatment(key: &Key) -> Option<Treatment> {
+    PATTERNS.iter().find(|(pattern, _)| key.matches(pattern)).map(|(_, treatment)| *treatment)
+}
+
+pub(crate) fn patterns<'a>() -> impl Iterator<Item = &'a str> {
+    PATTERNS.iter().map(|(pattern, _)| pattern.as_str())
+}

@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use leveret_config::{
+    Config, Limit, Listener, LogLevel, LogOutput, Logging, Mechanism, PasswordHashing, QueueType, TcpOptions,
+};
+
+use crate::{clean, refused, warned};
+
+fn listener(host: Option<&str>, port: u16) -> Listener {
+    Listener { host: host.map(String::from), port }
+}
+
+#[test]
+fn every_supported_key_reaches_its_field() {
+    let expected = Config {
+        listeners: vec![listener(Some("127.0.0.1"), 5673), listener(None, 5674)],
+        tcp: TcpOptions {
+            backlog: 4096,
+            nodelay: false,
+            keepalive: true,
+            send_buffer_bytes: Some(32768),
+            receive_buffer_bytes: Some(65536),
+        },
+        handshake_timeout: Duration::from_millis(2500),
+        heartbeat_seconds: 30,
+        frame_max: 1 << 20,
+        initial_frame_max: 16384,
+        channel_max: 128,
+        max_message_size: 1_000_000,
+        connection_max: Some(1000),
+        consumer_max_per_channel: Some(10),
+        default_user: "ada".into(),
+        default_pass: "s3#cret".into(),
+        default_vhost: "café".into(),
+        default_user_tags: vec!["monitoring".into()],
+        loopback_users: vec!["ada".into()],
+        auth_mechanisms: vec![Mechanism::Anonymous, Mechanism::Plain],
+        anonymous_login: Some(("visitor".into(), "welcome".into())),
+        password_hashing: PasswordHashing::Sha512,
+        cluster_name: Some("east 1".into()),
+        server_properties: vec![("product".into(), "Leveret".into())],
+        default_queue_type: QueueType::Quorum,
+        memory_high_watermark: Limit::Relative(0.4),
+        total_memory_override_bytes: Some(8 << 30),
+        disk_free_limit: Limit::Bytes(2_000_000_000),
+        log: Logging {
+            console: Some(LogOutput { level: LogLevel::Warning, json: true }),
+            file: Some(("/var/log/leveret/node.log".into(), LogOutput { level: LogLevel::Debug, json: false })),
+        },
+        shards: Some(4),
+        journal_max_bytes: 1 << 30,
+    };
+    assert_eq!(clean(include_str!("every_key.conf")), expected);
+}
+
+#[test]
+fn a_listener_is_a_port_with_or_without_a_host() {
+    for (text, host, port) in [
+        ("0", None, 0),
+        ("localhost:1", Some("localhost"), 1),
+        (":::5672", Some("::"), 5672),
+        ("::1:5672", Some("::1"), 5672),
+        ("[::1]:5672", Some("::1"), 5672),
+    ] {
+        assert_eq!(clean(&format!("listeners.tcp.a = {text}")).listeners, [listener(host, port)]);
+    }
+    for text in ["65536", "127.0.0.1", "::1", ":5672", "127.0.0.256:1", "[::1:1", "amqp://host:1"] {
+        refused(&format!("listeners.tcp.a = {text}"), "a port from 0 to 65535");
+    }
+}
+
+#[test]
+fn two_listeners_cannot_share_an_address() {
+    refused("listeners.tcp.a = 5672\nlisteners.tcp.b = 5672", "repeats the address of line 1");
+    assert_eq!(clean("listeners.tcp.a = 0\nlisteners.tcp.b = 0").listeners.len(), 2);
+}
+
+#[test]
+fn none_empties_a_list_whatever_else_is_in_it() {
+    assert!(clean("loopback_users = none").loopback_users.is_empty());
+    assert_eq!(warned("listeners.tcp = none\nlisteners.tcp.a = 1", "line 2: `listeners.tcp.a` has no").listeners, []);
+    refused("listeners.tcp = 5672", "write `listeners.tcp.NAME = ...`");
+}
+
+#[test]
+fn freeing_guest_by_omission_draws_a_warning() {
+    assert_eq!(warned("loopback_users.ada = true", "`guest` may connect from anywhere").loopback_users, ["ada"]);
+    assert!(clean("loopback_users.guest = false").loopback_users.is_empty());
+}
+
+#[test]
+fn without_an_anonymous_user_the_mechanism_is_not_offered() {
+    let config = clean("anonymous_login_user = none");
+    assert_eq!((config.anonymous_login, config.auth_mechanisms), (None, vec![Mechanism::Plain, Mechanism::AmqPlain]));
+    refused("anonymous_login_user = none\nauth_mechanisms.1 = ANONYMOUS", "no way to log in");
+}
+
+#[test]
+fn a_megabyte_is_decimal_except_in_frame_sizes() {
+    for (text, bytes) in [("7", 7), ("2MB", 2_000_000), ("2M", 2_000_000), ("2MiB", 2 << 20), ("2 gi", 2 << 30)] {
+        assert_eq!(clean(&format!("disk_free_limit.absolute = {text}")).disk_free_limit, Limit::Bytes(bytes));
+    }
+    assert_eq!(clean("frame_max = 2MB").frame_max, 2 << 20);
+    for text in ["1.5GB", "1,000", "-1", "MB", "2iB", "99999999PB"] {
+        refused(&format!("disk_free_limit.absolute = {text}"), "a whole number, alone or with a unit");
+    }
+}
+
+#[test]
+fn an_absolute_limit_beats_a_relative_one() {
+    let text = "vm_memory_high_watermark.absolute = 1GiB\nvm_memory_high_watermark.relative = 0.5";
+    assert_eq!(warned(text, "takes precedence").memory_high_watermark, Limit::Bytes(1 << 30));
+}
+
+#[test]
+fn no_limit_becomes_the_largest_value() {
+    let config = clean("channel_max = 0\nframe_max = 0\nhandshake_timeout = infinity\nconnection_max = infinity");
+    assert_eq!((config.channel_max, config.frame_max, config.connection_max), (u16::MAX, 512 << 20, None));
+    assert_eq!(config.handshake_timeout, Duration::from_millis(u32::MAX.into()));
+}
+
+#[test]
+fn a_value_out_of_range_is_told_what_is_allowed() {
+    refused("\nshards = 257", "leveret.conf line 2: `shards` must be a whole number from 1 to 256");
+    refused("max_message_size = 536870913", "from 1 to 536870912 bytes");
+    refused("journal.max_size = 16MB", "from 16777216");
+    refused("frame_max = 4096", "`0` or a size from 8192");
+    refused("tcp_listen_options.nodelay = yes", "`true` or `false`");
+    refused("default_pass = ''", "not empty");
+    refused("log.file = true", "`false` or a path");
+    refused("server_properties.capabilities = x", "cannot be set");
+    for text in ["1.1", "0,5", "NaN", "60%"] {
+        refused(&format!("vm_memory_high_watermark.relative = {text}"), "a number from 0 to 1");
+    }
+}
+
+#[test]
+fn words_may_be_in_any_letter_case() {
+    assert_eq!(clean("log.console = TRUE\ndefault_queue_type = Classic\nconnection_max = Infinity"), Config::default());
+}
+
+#[test]
+fn a_log_directory_alone_turns_the_file_on() {
+    assert_eq!(clean("log.dir = logs").log.file.unwrap().0.to_str(), Some("logs/leveret.log"));
+}
+
+#[test]
+fn settings_for_a_log_that_is_off_draw_a_warning() {
+    warned("log.file.level = debug", "`log.file` names no file");
+    warned("log.dir = logs\nlog.file = false", "`log.file` names no file");
+    warned("log.dir = logs\nlog.file = /var/node.log", "absolute path");
+    assert_eq!(warned("log.console = false", "nothing is logged").log.console, None);
+}

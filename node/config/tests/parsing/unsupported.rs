@@ -1,0 +1,75 @@
+use leveret_config::Config;
+
+use crate::{clean, parse, refused, warned};
+
+#[test]
+fn a_misspelt_key_is_an_error_with_a_suggestion() {
+    assert_eq!(
+        parse("listners.tcp.default = 5672").unwrap_err().to_string(),
+        "leveret.conf line 1: unknown key `listners.tcp.default`; did you mean `listeners.tcp.default`?"
+    );
+    for (written, meant) in [
+        ("HEARTBEAT", "heartbeat"),
+        ("default_password", "default_pass"),
+        ("default_user_tags", "default_user_tags.NAME"),
+        ("management.tcp.prot", "management.tcp.port"),
+        ("ssl_option.certfile", "ssl_options.certfile"),
+        ("journal.max-size", "journal.max_size"),
+    ] {
+        refused(&format!("{written} = 1"), &format!("did you mean `{meant}`?"));
+    }
+}
+
+#[test]
+fn a_key_like_no_other_gets_no_suggestion() {
+    assert_eq!(parse("colour = red").unwrap_err().to_string(), "leveret.conf line 1: unknown key `colour`");
+}
+
+#[test]
+fn a_rabbitmq_key_without_effect_is_a_warning() {
+    for key in [
+        "stream.listeners.tcp.1",
+        "management.tcp.port",
+        "prometheus.tcp.ip",
+        "distribution.listener.port_range.min",
+        "cluster_formation.classic_config.nodes.1",
+        "queue_leader_locator",
+        "tcp_listen_options.linger.on",
+        "log.connection.level",
+        "mqtt.vhost",
+        "raft.wal_max_size_bytes",
+    ] {
+        let warning = format!("line 1: `{key}` is a RabbitMQ setting that has no effect");
+        assert_eq!(warned(&format!("{key} = 1"), &warning), Config::default());
+    }
+}
+
+#[test]
+fn asking_for_protection_that_is_missing_is_an_error() {
+    for (line, cause) in [
+        ("listeners.ssl.default = 5671", "TLS"),
+        ("ssl_options.verify = verify_peer", "TLS"),
+        ("stream.listeners.ssl.1 = 5551", "TLS"),
+        ("management.ssl.port = 15671", "TLS"),
+        ("management.listener.ssl = true", "TLS"),
+        ("auth_backends.1.authz = ldap", "set it to `internal`"),
+        ("auth_oauth2.issuer = x", "authentication backend"),
+        ("auth_mechanisms.1 = EXTERNAL", "no other mechanism"),
+        ("default_permissions.write = ^$", "restricted permissions"),
+        ("default_users.ada.password = x", "further users"),
+        ("load_definitions = all.json", "definitions"),
+        ("credential_validator.min_length = 12", "password validation"),
+        ("proxy_protocol = true", "PROXY"),
+        ("default_pass = encrypted:abc", "cannot decrypt"),
+        ("password_hashing_module = rabbit_password_hashing_md5", "sha256"),
+    ] {
+        refused(line, cause);
+    }
+}
+
+#[test]
+fn asking_for_what_leveret_does_anyway_is_accepted() {
+    let text =
+        "listeners.ssl = none\nauth_backends.1 = internal\ndefault_permissions.read = .*\nproxy_protocol = false";
+    assert_eq!(clean(text), Config::default());
+}

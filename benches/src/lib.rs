@@ -1,1 +1,26 @@
-//! Internal to Leveret: the load generator and the storage benchmark.
+//! Internal to Leveret: the benchmarks behind `leveret bench`. Its API may change in any release.
+//!
+//! [`amqp`] loads any AMQP 0-9-1 broker through its sockets alone, so it may not use Leveret's own codec: a mistake
+//! shared by both ends would go unseen. The other modules measure and present results for every benchmark.
+
+pub mod amqp;
+mod hdr_log;
+mod latency;
+mod output;
+mod progress;
+mod table;
+mod units;
+
+/// The benchmarks.
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Publish to and consume from any AMQP 0-9-1 broker, and report rates and latencies
+    Amqp(amqp::Options),
+}
+
+/// Runs one benchmark to its end. The result goes to stdout and progress to stderr.
+pub fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Amqp(options) => amqp::run(&options),
+    }
+}

@@ -1,0 +1,71 @@
+//! Declares the run's queues, and deletes those that it created.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::client::{Broker, Closed, Connection, Reply, Uri, request};
+use super::workload::Workload;
+
+pub struct Queue {
+    pub number: u16,
+    pub name: String,
+    pub created: bool,
+    pub backlog_messages: u64,
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "queue `{}`", self.name)
+    }
+}
+
+/// Adds to `queues` as it goes, so that they can be deleted even if it fails or is `stopped` part of the way.
+pub fn declare(uri: &Uri, workload: &Workload, queues: &mut Vec<Queue>, stopped: impl Fn() -> bool) -> Result<Broker> {
+    let mut connection = Connection::open(uri, workload.stall_timeout)?;
+    for number in 0..workload.queues {
+        ensure!(!stopped(), "interrupted");
+        let name = format!("{}-{number}", workload.queue_prefix);
+        let queue = declare_one(&mut connection, workload, number, &name);
+        queues.push(queue.with_context(|| format!("declaring queue `{name}`"))?);
+    }
+    let broker = connection.broker(uri);
+    connection.close()?;
+    Ok(broker)
+}
+
+fn declare_one(connection: &mut Connection, workload: &Workload, number: u16, name: &str) -> Result<Queue> {
+    // A declare does not say whether it created the queue, so ask first.
+    request::queue_declare_passive(connection.output(), name);
+    let created = match declared_messages(connection) {
+        Ok(_) => false,
+        Err(error) if workload.publishes() && error.downcast_ref().is_some_and(Closed::is_not_found) => {
+            request::channel_close_ok(connection.output());
+            connection.call(request::channel_open, Reply::ChannelOpenOk)?;
+            true
+        }
+        Err(error) => return Err(error),
+    };
+    // Also for a queue that exists: the broker refuses if it is not of the type that the report will name.
+    request::queue_declare_durable(connection.output(), name, workload.queue_type.name());
+    Ok(Queue { number, name: name.to_owned(), created, backlog_messages: declared_messages(connection)? })
+}
+
+fn declared_messages(connection: &mut Connection) -> Result<u64> {
+    connection.wait_for(|reply| match reply {
+        Reply::DeclareOk { messages } => Some(messages.into()),
+        _ => None,
+    })
+}
+
+/// Uses a new connection, as the run's own may be blocked or closed.
+pub fn delete_created(uri: &Uri, workload: &Workload, queues: &[Queue]) -> Result<()> {
+    if !queues.iter().any(|queue| queue.created) {
+        return Ok(());
+    }
+    let mut connection = Connection::open(uri, workload.stall_timeout)?;
+    for queue in queues.iter().filter(|queue| queue.created) {
+        connection.call(|out| request::queue_delete(out, &queue.name), Reply::DeleteOk)?;
+    }
+    connection.close()
+}

@@ -1,0 +1,129 @@
+//! A run from start to finish: set up, load, report, clean up.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::{Duration, SystemTime};
+use std::{panic, thread};
+
+use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::body::RunId;
+use super::client::Uri;
+use super::lane::Lane;
+use super::options::Options;
+use super::queues::{self, Queue};
+use super::report::{Report, status_line};
+use super::tally::{Clock, Tally};
+use super::worker::Worker;
+use super::workload::Workload;
+use crate::hdr_log::HdrLog;
+use crate::output::Output;
+use crate::progress::Progress;
+
+/// How many intervals a worker may run ahead of a stuck terminal before it has to wait.
+const MAX_WAITING_TALLIES: usize = 64;
+
+pub fn run(options: &Options) -> Result<()> {
+    let uri = options.uri.parse().context("--uri")?;
+    let workload = Workload::new(options, RunId::new(rand::random()))?;
+    let stop = stop_on_signal()?;
+
+    let mut queues = Vec::new();
+    let outcome = measure(&uri, &workload, &options.output, &mut queues, &stop);
+    let names = format!("`{}-*`", workload.queue_prefix);
+    if options.keep_queues {
+        if queues.iter().any(|queue| queue.created) {
+            options.output.progress().note(&format!("kept the queues {names}"));
+        }
+    } else if let Err(error) = queues::delete_created(&uri, &workload, &queues) {
+        options.output.progress().note(&format!("warning: could not delete the queues {names}: {error:#}"));
+    }
+    outcome
+}
+
+/// The first signal ends the run in good order, so that its queues are deleted; the second ends the process.
+fn stop_on_signal() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
+}
+
+fn measure(uri: &Uri, workload: &Workload, output: &Output, queues: &mut Vec<Queue>, stop: &AtomicBool) -> Result<()> {
+    let stopped = || stop.load(Ordering::Relaxed);
+    let hdr_log = output.create_hdr_log()?;
+    let broker = queues::declare(uri, workload, queues, stopped)?;
+
+    let mut lanes: Vec<_> = (0..workload.threads).map(|_| Vec::new()).collect();
+    for queue in queues.iter() {
+        ensure!(!stopped(), "interrupted");
+        lanes[usize::from(queue.number % workload.threads)].push(Lane::open(uri, workload, queue)?);
+    }
+    let workers = lanes.into_iter().map(Worker::new).collect::<Result<_>>()?;
+
+    let total = drive(workers, stop, |tallies| follow(tallies, workload, output.progress(), hdr_log))?;
+    let interrupted = stopped();
+    output.print(&Report::new(broker, workload, &total, interrupted))?;
+    ensure!(!interrupted, "interrupted");
+    Ok(())
+}
+
+/// Runs each worker on a thread, and `follow` on this one. A failure of any stops them all.
+fn drive(
+    workers: Vec<Worker>,
+    stop: &AtomicBool,
+    follow: impl FnOnce(Vec<Receiver<Tally>>) -> Result<Tally>,
+) -> Result<Tally> {
+    let stop_all = |_: &anyhow::Error| stop.store(true, Ordering::Relaxed);
+    let clock = Clock::start();
+    thread::scope(|scope| {
+        let (threads, tallies): (Vec<_>, Vec<_>) = workers
+            .into_iter()
+            .map(|worker| {
+                let (sender, receiver) = sync_channel(MAX_WAITING_TALLIES);
+                (scope.spawn(move || worker.run(clock, stop, sender).inspect_err(stop_all)), receiver)
+            })
+            .unzip();
+        let total = follow(tallies).inspect_err(stop_all)?;
+        for thread in threads {
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+        }
+        Ok(total)
+    })
+}
+
+/// Shows and logs each interval once every worker has handed it in, and returns the sum of them all.
+fn follow(
+    workers: Vec<Receiver<Tally>>,
+    workload: &Workload,
+    mut progress: Progress,
+    mut hdr_log: Option<HdrLog>,
+) -> Result<Tally> {
+    if let Some(log) = &mut hdr_log {
+        log.begin(SystemTime::now())?;
+    }
+    let (mut total, mut was_blocked) = (Tally::default(), false);
+    loop {
+        let mut tallies = workers.iter().filter_map(|worker| worker.recv().ok());
+        let Some(mut interval) = tallies.next() else { return Ok(total) };
+        tallies.for_each(|tally| interval.add(&tally));
+        let span = Duration::from_nanos(total.end_ns)..Duration::from_nanos(interval.end_ns);
+
+        match &interval.blocked_reason {
+            Some(reason) if !was_blocked => progress.note(&format!("the broker blocked publishing: {reason}")),
+            None if was_blocked => progress.note("the broker unblocked publishing"),
+            _ => {}
+        }
+        was_blocked = interval.blocked_reason.is_some();
+        progress.update(span.end, &status_line(workload, &interval, span.end.saturating_sub(span.start)));
+        if let Some(log) = &mut hdr_log {
+            log.write("confirm", span.clone(), &interval.confirm_latencies)?;
+            log.write("delivery", span, &interval.delivery_latencies)?;
+        }
+        total.add(&interval);
+    }
+}

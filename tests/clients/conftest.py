@@ -1,0 +1,122 @@
+"""Fixtures. Behaviour tests share one broker, named by AMQP_URL or started here; the others ask for `new_node`."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
+
+from harness.client import confirming, connected, declare, unique
+from harness.node import Node
+from harness.wire import Wire
+
+OTHER_BROKER_URL = os.environ.get("AMQP_URL")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if OTHER_BROKER_URL and item.get_closest_marker("leveret_only"):
+        pytest.skip("Leveret differs from RabbitMQ here")
+
+
+def retire(node: Node) -> None:
+    print(node.output())  # pytest shows it only beside a failure
+    node.close()
+    shutil.rmtree(node.data_dir, ignore_errors=True)  # journals are preallocated, and would add up
+
+
+@pytest.fixture(scope="session")
+def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    if OTHER_BROKER_URL:
+        yield OTHER_BROKER_URL
+        return
+    node = Node(tmp_path_factory.mktemp("shared-node"))
+    try:
+        node.start()
+        yield node.url()
+        node.stop()
+    finally:
+        retire(node)
+
+
+@pytest.fixture
+def new_node(tmp_path: Path) -> Iterator[Callable[..., Node]]:
+    """Makes nodes, not yet started, from lines of configuration."""
+    if OTHER_BROKER_URL:
+        pytest.skip("needs a node of its own")
+    with contextlib.ExitStack() as cleanup:
+
+        def make(*config: str, data_dir: Path | None = None) -> Node:
+            node = Node(tmp_path / unique("node"), *config, data_dir=data_dir)
+            cleanup.callback(retire, node)
+            return node
+
+        yield make
+
+
+@pytest.fixture
+def node(new_node: Callable[..., Node]) -> Node:
+    """A running node of the test's own, with the default configuration."""
+    node = new_node()
+    node.start()
+    return node
+
+
+@pytest.fixture
+def connection(url: str) -> Iterator[BlockingConnection]:
+    with connected(url) as connection:
+        yield connection
+
+
+@pytest.fixture
+def channel(connection: BlockingConnection) -> BlockingChannel:
+    """In confirm mode."""
+    return confirming(connection)
+
+
+@pytest.fixture
+def wire(url: str) -> Iterator[Wire]:
+    with Wire.opened(url) as wire:
+        yield wire
+
+
+@pytest.fixture
+def name(url: str) -> Iterator[Callable[[], str]]:
+    """Makes fresh names. Any queue or exchange that bears one is deleted after the test."""
+    names: list[str] = []
+
+    def make() -> str:
+        names.append(unique("test"))
+        return names[-1]
+
+    yield make
+    with connected(url) as connection:
+        channel = connection.channel()
+        for used in names:
+            channel.queue_delete(used)
+            channel.exchange_delete(used)
+
+
+@pytest.fixture
+def new_queue(channel: BlockingChannel, name: Callable[[], str]) -> Callable[..., str]:
+    """Declares durable queues of a given type, classic by default."""
+    return lambda queue_type="classic": declare(channel, name(), queue_type)
+
+
+@pytest.fixture
+def new_exchange(channel: BlockingChannel, name: Callable[[], str]) -> Callable[..., str]:
+    def make(exchange_type: str = "direct", **options: Any) -> str:
+        exchange = name()
+        channel.exchange_declare(exchange, exchange_type, **options)
+        return exchange
+
+    return make
+
+
+@pytest.fixture(params=["classic", "quorum"])
+def queue(request: pytest.FixtureRequest, new_queue: Callable[..., str]) -> str:
+    """Runs the test once on each type of queue that gives its messages away."""
+    return new_queue(request.param)

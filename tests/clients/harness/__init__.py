@@ -1,0 +1,10 @@
+"""What the client tests stand on. It knows the broker only as a process and a socket.
+
+node    starts, kills and stops the binary
+client  the few things that most tests do with pika
+wire    a frame-by-frame client, for what pika hides or refuses to send
+load    publishers and consumers that keep account of every message
+"""
+
+# How long anything may take before a test gives up. It detects hangs and says nothing about speed.
+PATIENCE_SECONDS = 30.0

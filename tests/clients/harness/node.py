@@ -1,0 +1,115 @@
+"""One `leveret serve` process on loopback, with a directory of its own."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import quote
+
+from harness import PATIENCE_SECONDS
+from harness.client import eventually
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+)\D")
+
+
+def binary() -> Path:
+    path = Path(os.environ.get("LEVERET", REPOSITORY / "target/debug/leveret")).resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} does not exist; run `cargo build`, or name the binary in LEVERET")
+    return path
+
+
+class Node:
+    """Each start reads `config` afresh and listens on a new port, so ask for `url()` again after one."""
+
+    def __init__(self, home: Path, *config: str, data_dir: Path | None = None) -> None:
+        home.mkdir(parents=True, exist_ok=True)
+        self.config = list(config)
+        self.data_dir = data_dir or home / "data"
+        self._config_file = home / "leveret.conf"
+        self._stdout = home / "stdout"
+        self._stderr = home / "stderr"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._port = 0
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def url(self, user: str = "guest", password: str = "guest", vhost: str = "/") -> str:
+        user, password, vhost = (quote(part, safe="") for part in (user, password, vhost))
+        return f"amqp://{user}:{password}@127.0.0.1:{self._port}/{vhost}"
+
+    def output(self) -> str:
+        """Standard output and logs of every start so far."""
+        return "".join(path.read_text(errors="replace") for path in (self._stdout, self._stderr) if path.exists())
+
+    def start(self) -> None:
+        """Returns once the node has said where it listens."""
+        earlier_starts = len(self._announced_ports())
+        process = self._spawn()
+        eventually(lambda: len(self._announced_ports()) > earlier_starts or not self.running, "the ready line")
+        assert self.running, f"the node exited with status {process.returncode}:\n{self.output()}"
+        self._port = self._announced_ports()[-1]
+
+    def fail_to_start(self) -> str:
+        """Expects the node to exit with an error by itself, and returns what it wrote to standard error."""
+        earlier_bytes = self._stderr.stat().st_size if self._stderr.exists() else 0
+        status = self._spawn().wait(PATIENCE_SECONDS)
+        self._process = None
+        complaint = self._stderr.read_bytes()[earlier_bytes:].decode(errors="replace")
+        assert status > 0, f"expected a failure, got status {status}:\n{complaint}"
+        assert "panicked" not in complaint, complaint
+        return complaint
+
+    def kill(self) -> None:
+        """SIGKILL."""
+        process = self._live_process()
+        process.kill()
+        process.wait()
+        self._process = None
+
+    def begin_stop(self) -> None:
+        """SIGTERM, without waiting, so that the test can play a client's part in the shutdown."""
+        self._live_process().terminate()
+
+    def finish_stop(self) -> None:
+        assert self._process is not None
+        status = self._process.wait(PATIENCE_SECONDS)
+        self._process = None
+        assert status == 0, f"the node exited with status {status} after SIGTERM:\n{self.output()}"
+
+    def stop(self) -> None:
+        """SIGTERM, which must end in status 0."""
+        self.begin_stop()
+        self.finish_stop()
+
+    def close(self) -> None:
+        """Ends the process if there is one. Fails if it had died unasked, or if any of its threads panicked."""
+        if self._process is not None:
+            self.kill()
+        assert "panicked" not in self.output(), self.output()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        assert not self.running, "the node is already running"
+        self._config_file.write_text("\n".join(["listeners.tcp.1 = 127.0.0.1:0", *self.config, ""]))
+        options = ["--config", str(self._config_file), "--data-dir", str(self.data_dir)]
+        # Files, because a pipe that nobody reads would stall a talkative node.
+        with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
+            self._process = subprocess.Popen(
+                [str(binary()), "serve", *options, "--node-name", "test@127.0.0.1"],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        return self._process
+
+    def _live_process(self) -> subprocess.Popen[bytes]:
+        assert self._process is not None, "the node was not started"
+        assert self.running, f"the node died with status {self._process.returncode}:\n{self.output()}"
+        return self._process
+
+    def _announced_ports(self) -> list[int]:
+        text = self._stdout.read_text(errors="replace") if self._stdout.exists() else ""
+        return [int(port) for port in READY_LINE.findall(text)]

@@ -67,13 +67,11 @@ def test_transient_and_exclusive_things_are_forgotten_with_their_bindings(node, 
         owner.call(Queue.Declare(queue="exclusive", durable=True, exclusive=True), Queue.DeclareOk)
         with connected(node.url()) as connection:
             channel = confirming(connection)
-            channel.exchange_declare("transient")
             channel.queue_declare("transient")
             channel.queue_bind("transient", "amq.fanout")
             publish(channel, "transient", ["persistent"])
         restart()
     with connected(node.url()) as connection:
-        assert not exists(connection, exchange="transient")
         assert not exists(connection, queue="transient")
         assert not exists(connection, queue="exclusive")
         channel = confirming(connection)

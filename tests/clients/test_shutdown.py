@@ -1,5 +1,7 @@
 """SIGTERM. `Node.stop` and `Node.finish_stop` check for status 0."""
 
+import contextlib
+
 import pytest
 from pika.spec import Basic, Connection
 
@@ -10,7 +12,8 @@ from harness.wire import Wire, fill, header_frame
 def stop_with_client(node, wire):
     node.begin_stop()
     assert_reply(wire.expect(Connection.Close), 320, "CONNECTION_FORCED")
-    wire.send(Connection.CloseOk(), channel=0)
+    with contextlib.suppress(ConnectionError):  # a broker need not wait for the reply
+        wire.send(Connection.CloseOk(), channel=0)
     wire.await_hang_up()
     node.finish_stop()
 

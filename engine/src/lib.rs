@@ -1,1 +1,21 @@
-//! Internal to Leveret: logs on glommio and io_uring.
+//! Logs on glommio and io_uring: the journal, segments, recovery, compaction and replication.
+//!
+//! Internal to Leveret: any release may change it. It knows nothing of AMQP or queues, and outside [`uring`] it
+//! reaches the world only through the [`seam`].
+
+mod directory;
+mod error;
+mod log;
+mod raft;
+pub mod seam;
+mod store;
+pub mod uring;
+
+pub use directory::DataDirectory;
+pub use error::StoreError;
+pub use log::{Event, Log, NewBlock, Proposal, Replication};
+pub use segment_format::layout::block::Block;
+pub use segment_format::layout::checkpoint::Label;
+pub use segment_format::layout::entry::{Entry, EntryKind};
+pub use segment_format::layout::{LogId, Numbers};
+pub use store::{Store, StoreOptions};

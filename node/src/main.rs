@@ -1,1 +1,39 @@
-fn main() {}
+//! The `leveret` command: it parses arguments and starts things, and holds no broker logic.
+
+mod allocator;
+mod logging;
+mod machine;
+mod serve;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A message broker for RabbitMQ's clients, built on an io_uring log.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a broker node
+    Serve(serve::Options),
+    /// Measure a disk or an AMQP broker
+    #[command(subcommand)]
+    Bench(leveret_benches::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
+        Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

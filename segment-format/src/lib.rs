@@ -1,1 +1,4 @@
-//! Reads Leveret's journals, segments and checkpoints.
+//! Leveret's bytes on disk, as `docs/format.md` describes them. No runtime, and nothing here writes a file.
+
+#[doc(hidden)]
+pub mod layout;

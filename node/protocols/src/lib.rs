@@ -1,1 +1,32 @@
-//! Internal to Leveret: protocol framing and sessions.
+//! Protocol framing and sessions: bytes and notices in, bytes and requests out.
+//!
+//! Internal to Leveret: any release may change it. No I/O, and time and randomness come as arguments.
+
+pub mod amqp091;
+mod output;
+
+use std::time::Duration;
+
+use leveret_broker::metadata::{Command, Metadata, QueueId};
+use leveret_broker::queue::{ChannelId, Request};
+pub use output::Output;
+
+/// The node as a session sees it for the length of one call.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub metadata: &'a Metadata,
+    /// Changes whenever `metadata` does.
+    pub metadata_version: u64,
+    /// Why publishers must wait, if they must.
+    pub alarm: Option<&'static str>,
+    /// A monotonic clock.
+    pub now: Duration,
+    pub random: fn() -> u64,
+}
+
+/// What a session asks of the node. Replies come back as notices for `from`.
+#[derive(Debug)]
+pub enum Outgoing {
+    Queue { queue: QueueId, from: ChannelId, request: Request },
+    Metadata { from: ChannelId, command: Command },
+}

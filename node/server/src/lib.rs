@@ -1,1 +1,16 @@
-//! Internal to Leveret: shards, sockets and hosted queues.
+//! Shards: sockets, hosted queues and the metadata log. Joins the engine, the broker and the protocols.
+//!
+//! Internal to Leveret: any release may change it. It reaches the world only through the engine's seam.
+
+mod accept;
+mod alarms;
+mod connection;
+mod hosted_metadata;
+mod hosted_queue;
+mod lifecycle;
+mod node;
+mod settings;
+mod shard;
+
+pub use node::{Node, NodeError};
+pub use settings::{FirstStart, Settings};

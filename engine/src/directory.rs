@@ -1,0 +1,106 @@
+//! The data directory: its identity, and the stores in it.
+
+use std::path::{Path, PathBuf};
+
+use segment_format::layout::checkpoint::Checkpoint;
+use segment_format::layout::file::{
+    CHECKPOINT_NAMES, DAMAGED_FOLDER, FileError, FileId, FileKind, IDENTITY_NAMES, Identity, METADATA_STORE,
+    decode_document, encode_document, store_name,
+};
+
+use crate::error::{IoContext, StoreError};
+use crate::seam;
+use crate::store::files::{read_if_present, write_twice};
+
+/// Each shard has a store to itself. A directory that has known more shards keeps its stores, and they are shared out.
+#[derive(Clone, Debug)]
+pub struct DataDirectory {
+    path: PathBuf,
+    identity: Identity,
+}
+
+impl DataDirectory {
+    /// Makes whatever is missing for `shards` shards. The caller holds the directory's lock.
+    pub async fn open(path: &Path, shards: usize) -> Result<Self, StoreError> {
+        let (known, better_copy) = read_identity(path).await?;
+        if known.is_none() && holds_data(&path.join(METADATA_STORE)) {
+            let identity = path.join(IDENTITY_NAMES[0]);
+            return Err(StoreError::Damaged(format!("{} and its copy are missing or damaged", identity.display())));
+        }
+        let existing = known.as_ref().map_or(0, |identity| identity.stores);
+        let raft_id = known.as_ref().map_or_else(|| seam::random().max(1), |identity| identity.raft_id);
+        let directory = Self { path: path.to_owned(), identity: Identity { raft_id, stores: existing.max(shards) } };
+        let new_metadata = known.is_none().then(|| directory.metadata_folder());
+        for folder in new_metadata.into_iter().chain((existing..shards).map(|number| directory.store_folder(number))) {
+            create_store(&folder).await?;
+        }
+        let damaged = directory.damaged_folder();
+        seam::disk().create_folder(&damaged).await.during("create", &damaged)?;
+        seam::disk().sync_folder(path).await.during("sync", path)?;
+        write_twice(path, IDENTITY_NAMES, better_copy, &encode_document(FileKind::Identity, &directory.identity))
+            .await?;
+        seam::disk().sync_folder(path).await.during("sync", path)?;
+        Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn raft_id(&self) -> u64 {
+        self.identity.raft_id
+    }
+
+    pub fn stores(&self) -> usize {
+        self.identity.stores
+    }
+
+    pub fn store_folder(&self, number: usize) -> PathBuf {
+        self.path.join(store_name(number))
+    }
+
+    pub fn metadata_folder(&self) -> PathBuf {
+        self.path.join(METADATA_STORE)
+    }
+
+    pub fn damaged_folder(&self) -> PathBuf {
+        self.path.join(DAMAGED_FOLDER)
+    }
+
+    /// The reports of lost data that no operator has cleared yet.
+    pub fn loss_reports(&self) -> Vec<PathBuf> {
+        let folder = self.damaged_folder();
+        let names = seam::disk().list(&folder).unwrap_or_default();
+        names.iter().filter(|name| name.ends_with(".txt")).map(|name| folder.join(name)).collect()
+    }
+}
+
+/// The identity, and which copy it came from.
+async fn read_identity(folder: &Path) -> Result<(Option<Identity>, usize), StoreError> {
+    let mut best: (Option<Identity>, usize) = (None, 1);
+    for (copy, name) in IDENTITY_NAMES.into_iter().enumerate() {
+        let path = folder.join(name);
+        match decode_document::<Identity>(FileKind::Identity, &read_if_present(&path).await?) {
+            Err(cause @ FileError::Newer(_)) => return Err(StoreError::File { path, cause }),
+            Ok(identity) if best.0.as_ref().is_none_or(|best| identity.stores > best.stores) => {
+                best = (Some(identity), copy);
+            }
+            _ => {}
+        }
+    }
+    Ok(best)
+}
+
+fn holds_data(store: &Path) -> bool {
+    seam::disk().list(store).is_ok_and(|names| names.iter().any(|name| FileId::from_name(name).is_some()))
+}
+
+async fn create_store(folder: &Path) -> Result<(), StoreError> {
+    if holds_data(folder) {
+        return Ok(());
+    }
+    seam::disk().create_folder(folder).await.during("create", folder)?;
+    let checkpoint = Checkpoint { salt: seam::random(), ..Checkpoint::default() };
+    write_twice(folder, CHECKPOINT_NAMES, 1, &encode_document(FileKind::Checkpoint, &checkpoint)).await?;
+    seam::disk().sync_folder(folder).await.during("sync", folder)
+}

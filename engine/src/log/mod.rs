@@ -1,0 +1,249 @@
+//! A log as its owner sees it: propose entries, receive them back once committed, read and release items.
+//!
+//! The owner cannot tell a replicated log from an unreplicated one.
+
+mod data;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use segment_format::layout::block::{Block, BlockHeader};
+use segment_format::layout::checkpoint::{Label, LogState};
+use segment_format::layout::entry::{Entry, EntryKind, Position};
+use segment_format::layout::record::{Content, Record};
+use segment_format::layout::replay::PlacedBlock;
+use segment_format::layout::{LogId, Numbers, to_cbor};
+
+use crate::raft::Group;
+use crate::seam::{self, channel::Waiters};
+use crate::store::{Store, Ticket};
+use data::LogData;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replication {
+    Single,
+    Raft,
+}
+
+/// Items for a proposal, each behind a big-endian 32-bit length. They get their numbers from the log.
+#[derive(Clone, Debug)]
+pub struct NewBlock {
+    pub encoding: u8,
+    /// Need not outlive a restart. A replicated log keeps it all the same.
+    pub transient: bool,
+    pub count: u32,
+    pub payload: Bytes,
+}
+
+#[derive(Debug, Default)]
+pub struct Proposal {
+    pub blocks: Vec<NewBlock>,
+    pub released: Numbers,
+    pub command: Bytes,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Committed, and on this node's disk unless it is all transient. The owner must apply it before it next waits.
+    Committed(Rc<Entry>),
+    /// All earlier entries have been handed over. The owner may propose, and its proposals come back in order.
+    Leading,
+    /// These items cannot be read. The owner should release them.
+    Lost(Numbers),
+    /// A load has ended or the disk has room again: whatever waited is worth another try.
+    Retry,
+}
+
+/// The part of a log that its store shares with its owner.
+pub(crate) struct LogCore {
+    pub id: LogId,
+    pub data: RefCell<LogData>,
+    snapshot: RefCell<Option<Box<dyn Fn() -> Bytes>>>,
+    pub owner: Waiters,
+}
+
+impl LogCore {
+    pub fn new(state: LogState, blocks: BTreeMap<u64, PlacedBlock>) -> Rc<Self> {
+        let (id, data) = (state.id, RefCell::new(LogData::new(state, blocks)));
+        Rc::new(Self { id, data, snapshot: RefCell::default(), owner: Waiters::default() })
+    }
+
+    pub fn notify(&self) {
+        self.data.borrow_mut().should_retry = true;
+        self.owner.wake();
+    }
+
+    /// The log as far as the journal is `synced`.
+    pub fn capture(&self, synced: Ticket) -> LogState {
+        let mut state = self.data.borrow().capture(synced);
+        if let Some(snapshot) = &*self.snapshot.borrow() {
+            state.snapshot = snapshot();
+        }
+        state
+    }
+}
+
+impl Store {
+    /// Stages an entry behind its blocks, and adds it to the log's tail. `blocks` pairs each with whether to write it.
+    pub(crate) fn append(&self, log: &Rc<LogCore>, entry: Rc<Entry>, blocks: &[(Block, bool)], is_logged: bool) {
+        if log.data.borrow().is_erased {
+            return;
+        }
+        let ticket = is_logged.then(|| {
+            let (payload, mirrored) = (entry.encode_payload(), self.options.is_irreplaceable);
+            let written = blocks.iter().filter(|(_, is_written)| *is_written).map(|(block, _)| {
+                (Record::new(log.id, Content::Block(block.header), &block.payload, false), &block.payload[..])
+            });
+            let record =
+                Record::new(log.id, entry.content(), &payload, mirrored || entry.kind == EntryKind::Membership);
+            self.journal.stage(&written.chain([(record, &payload[..])]).collect::<Vec<_>>(), Some(log))
+        });
+        let (mut cache, mut data) = (self.cache.borrow_mut(), log.data.borrow_mut());
+        for (block, is_written) in blocks {
+            if !is_written {
+                data.memory_only.insert_range(block.header.numbers());
+            }
+            cache.hold(log.id, block.clone(), *is_written);
+        }
+        data.push(entry, ticket);
+    }
+}
+
+pub struct Log {
+    store: Rc<Store>,
+    core: Rc<LogCore>,
+    group: Option<Group>,
+    is_leading: bool,
+    next_item: u64,
+    time_ms: u64,
+}
+
+impl Log {
+    /// Opens log `id`, creating it if the store has none such. A log has one owner at a time.
+    pub fn open(store: Rc<Store>, id: LogId, label: Label, replication: Replication) -> Self {
+        let new = || LogCore::new(LogState { id, ..LogState::default() }, BTreeMap::new());
+        let core = store.logs.borrow_mut().entry(id).or_insert_with(new).clone();
+        if core.data.borrow().state.label != label {
+            let payload = to_cbor(&label);
+            store.journal.stage(&[(Record::new(id, Content::Label, &payload, false), &payload)], None);
+            core.data.borrow_mut().state.label = label;
+        }
+        let group = (replication == Replication::Raft).then(|| Group::start(store.clone(), core.clone()));
+        Self { store, core, group, is_leading: false, next_item: 0, time_ms: 0 }
+    }
+
+    /// The owner's state as of the last checkpoint; empty for a new log. Entries after it come as events.
+    pub fn snapshot(&self) -> Bytes {
+        self.core.data.borrow().state.snapshot.clone()
+    }
+
+    /// Checkpoints call `snapshot` for the owner's state after all the entries that it has been handed.
+    pub fn take_snapshots_with(&self, snapshot: impl Fn() -> Bytes + 'static) {
+        *self.core.snapshot.borrow_mut() = Some(Box::new(snapshot));
+    }
+
+    /// The items that are committed and not released.
+    pub fn live(&self) -> Numbers {
+        self.core.data.borrow().state.live.clone()
+    }
+
+    /// The numbers from the start of the last committed entry that had items to the end of the log.
+    pub fn last_batch(&self) -> std::ops::Range<u64> {
+        let state = &self.core.data.borrow().state;
+        state.last_batch..state.next_item
+    }
+
+    /// Whether blocks are worth keeping in memory once they are on disk.
+    pub fn set_has_readers(&self, has_readers: bool) {
+        self.core.data.borrow_mut().has_readers = has_readers;
+    }
+
+    /// The block that holds live item `number`. If it is not in memory, ask again after [`Event::Retry`].
+    pub fn block(&self, number: u64) -> Option<Block> {
+        self.store.block(&self.core, number)
+    }
+
+    pub fn store(&self) -> &Rc<Store> {
+        &self.store
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let mut data = self.core.data.borrow_mut();
+        if !self.is_leading && data.has_caught_up(self.group.is_some(), self.store.options.raft_id) {
+            (self.is_leading, self.next_item, self.time_ms) = (true, data.state.next_item, data.state.time_ms);
+            return Some(Event::Leading);
+        }
+        if let Some(entry) = data.apply_next(self.store.journal.synced(), self.group.is_some()) {
+            let mut cache = self.store.cache.borrow_mut();
+            for first in data.dead_blocks(&entry.released, |number| cache.reaching(self.core.id, number)) {
+                cache.remove(self.core.id, first);
+            }
+            return Some(Event::Committed(entry));
+        }
+        if self.is_leading && !data.newly_lost.is_empty() {
+            return Some(Event::Lost(std::mem::take(&mut data.newly_lost)));
+        }
+        std::mem::take(&mut data.should_retry).then_some(Event::Retry)
+    }
+
+    pub fn poll_event(&mut self, cx: &Context<'_>) -> Poll<Event> {
+        let core = self.core.clone();
+        core.owner.poll_until(cx, || self.next_event())
+    }
+
+    pub async fn event(&mut self) -> Event {
+        poll_fn(|cx| self.poll_event(cx)).await
+    }
+
+    /// Only after [`Event::Leading`]. Does not wait for the disk.
+    pub async fn propose(&mut self, proposal: Proposal) {
+        assert!(self.is_leading, "only a leader proposes");
+        self.time_ms = self.time_ms.max(seam::wall_clock_ms());
+        let (first_item, mut stored) = (self.next_item, Numbers::new());
+        let mut room = self.store.options.transient_bytes.saturating_sub(self.store.cache.borrow().memory_only_bytes());
+        let mut blocks = Vec::with_capacity(proposal.blocks.len());
+        for NewBlock { encoding, transient, count, payload } in proposal.blocks {
+            let transient = transient && self.group.is_none();
+            let header = BlockHeader { first: self.next_item, count, time_ms: self.time_ms, encoding, transient };
+            self.next_item = header.numbers().end;
+            let stays_in_memory = transient && payload.len() <= room;
+            room -= if stays_in_memory { payload.len() } else { 0 };
+            if !transient {
+                stored.insert_range(header.numbers());
+            }
+            blocks.push((Block { header, payload }, !stays_in_memory));
+        }
+        let (released, command, items) = (proposal.released, proposal.command, first_item..self.next_item);
+        let entry = Entry { time_ms: self.time_ms, items, stored, released, command, ..Entry::default() };
+        match &self.group {
+            Some(group) => group.propose(entry, blocks).await,
+            None => self.append_unreplicated(entry, &blocks),
+        }
+    }
+
+    fn append_unreplicated(&self, mut entry: Entry, blocks: &[(Block, bool)]) {
+        let data = self.core.data.borrow();
+        let is_logged = blocks.iter().any(|(_, is_written)| *is_written)
+            || !entry.command.is_empty()
+            || !entry.released.is_subset(&data.transient);
+        let index = data.last_logged.map_or(0, |last| last.index + 1);
+        entry.position = Position { index, term: self.store.term, leader: 0 };
+        drop(data);
+        self.store.append(&self.core, Rc::new(entry), blocks, is_logged);
+        if is_logged {
+            let core = self.core.clone();
+            self.store.journal.when_synced(move || core.owner.wake());
+        }
+    }
+
+    pub async fn erase(self) {
+        if let Some(group) = &self.group {
+            group.stop().await;
+        }
+        self.store.erase(self.core.id);
+    }
+}

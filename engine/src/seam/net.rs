@@ -1,0 +1,16 @@
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+
+/// A listening socket. It belongs to the first shard that polls it.
+pub trait Listener: Send {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Box<dyn Socket>, SocketAddr)>>;
+}
+
+/// A connection. It belongs to the first shard that polls it, and closes when dropped.
+pub trait Socket: Send {
+    fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
+    fn poll_write(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+    /// Tells the peer that nothing more will be written.
+    fn finish_writing(&mut self);
+}

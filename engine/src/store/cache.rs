@@ -1,0 +1,132 @@
+//! Blocks in memory: those that exist nowhere else, and a bounded number that are expected to be read soon.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use segment_format::layout::LogId;
+use segment_format::layout::block::Block;
+
+/// What the maps spend on a block, so that tiny blocks are bounded too.
+const OVERHEAD_BYTES: usize = 256;
+
+type Key = (LogId, u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// On its way to the journal.
+    Unwritten,
+    /// Transient, and never written.
+    MemoryOnly,
+    /// On disk too; the oldest goes first.
+    Evictable { age: u64 },
+}
+
+struct Cached {
+    block: Block,
+    standing: Standing,
+    /// Reading this block is the cue to load the items from this number on.
+    read_ahead: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    blocks: BTreeMap<Key, Cached>,
+    by_age: BTreeMap<u64, Key>,
+    clock: u64,
+    evictable_bytes: usize,
+    memory_only_bytes: usize,
+}
+
+fn cost(block: &Block) -> usize {
+    block.payload.len() + OVERHEAD_BYTES
+}
+
+impl Cache {
+    pub fn memory_only_bytes(&self) -> usize {
+        self.memory_only_bytes
+    }
+
+    pub fn hold(&mut self, log: LogId, block: Block, will_be_written: bool) {
+        let standing = if will_be_written { Standing::Unwritten } else { Standing::MemoryOnly };
+        self.insert(log, Cached { block, standing, read_ahead: None });
+    }
+
+    /// The block is now on disk.
+    pub fn written(&mut self, log: LogId, first: u64, keep: bool) {
+        if let Some(block) = self.remove(log, first).filter(|_| keep) {
+            self.offer(log, block, None);
+        }
+    }
+
+    /// Takes a block that is on disk, unless all of it is here already.
+    pub fn offer(&mut self, log: LogId, block: Block, read_ahead: Option<u64>) {
+        let numbers = block.header.numbers();
+        if !(self.holds(log, numbers.start) && self.holds(log, numbers.end - 1)) {
+            self.clock += 1;
+            self.insert(log, Cached { block, standing: Standing::Evictable { age: self.clock }, read_ahead });
+        }
+    }
+
+    fn insert(&mut self, log: LogId, cached: Cached) {
+        let key = (log, cached.block.header.first);
+        self.remove(log, key.1);
+        match cached.standing {
+            Standing::Unwritten => {}
+            Standing::MemoryOnly => self.memory_only_bytes += cost(&cached.block),
+            Standing::Evictable { age } => {
+                self.evictable_bytes += cost(&cached.block);
+                self.by_age.insert(age, key);
+            }
+        }
+        self.blocks.insert(key, cached);
+    }
+
+    pub fn remove(&mut self, log: LogId, first: u64) -> Option<Block> {
+        let Cached { block, standing, .. } = self.blocks.remove(&(log, first))?;
+        match standing {
+            Standing::Unwritten => {}
+            Standing::MemoryOnly => self.memory_only_bytes -= cost(&block),
+            Standing::Evictable { age } => {
+                self.evictable_bytes -= cost(&block);
+                self.by_age.remove(&age);
+            }
+        }
+        Some(block)
+    }
+
+    pub fn forget_from(&mut self, log: LogId, number: u64) {
+        while let Some((&(_, first), _)) = self.blocks.range((log, number)..=(log, u64::MAX)).next() {
+            self.remove(log, first);
+        }
+    }
+
+    pub fn trim(&mut self, limit_bytes: usize) {
+        while self.evictable_bytes > limit_bytes
+            && let Some((_, &(log, first))) = self.by_age.first_key_value()
+        {
+            self.remove(log, first);
+        }
+    }
+
+    /// The block that holds `number` and, the first time, where to read ahead from.
+    pub fn get(&mut self, log: LogId, number: u64) -> Option<(Block, Option<u64>)> {
+        let (_, cached) = self.blocks.range_mut((log, 0)..=(log, number)).next_back()?;
+        cached.block.header.numbers().contains(&number).then(|| (cached.block.clone(), cached.read_ahead.take()))
+    }
+
+    pub fn peek(&self, log: LogId, first: u64) -> Option<&Block> {
+        self.blocks.get(&(log, first)).map(|cached| &cached.block)
+    }
+
+    pub fn holds(&self, log: LogId, number: u64) -> bool {
+        self.reaching(log, number).is_some_and(|numbers| numbers.contains(&number))
+    }
+
+    /// The numbers of the first block that ends after `number`.
+    pub fn reaching(&self, log: LogId, number: u64) -> Option<Range<u64>> {
+        let before = self.blocks.range((log, 0)..=(log, number)).next_back();
+        let after = self.blocks.range((log, number)..=(log, u64::MAX));
+        let mut candidates = before.into_iter().chain(after).map(|(_, cached)| cached.block.header.numbers());
+        candidates.find(|numbers| numbers.end > number)
+    }
+}

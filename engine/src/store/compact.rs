@@ -1,0 +1,249 @@
+//! Giving back the space of released items: removing, rewriting, merging and compressing segments.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use segment_format::layout::checkpoint::SegmentInfo;
+use segment_format::layout::file::FileId;
+use segment_format::layout::frame::compressed;
+use segment_format::layout::index::{Run, clip_end};
+
+use super::Store;
+use super::segment_reader::{SegmentReader, Stretch};
+use super::segment_writer::{SPAN_BYTES, SegmentWriter};
+use crate::error::StoreError;
+use crate::log::LogCore;
+use crate::seam::{self, Instant};
+
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// A segment that consumers are still emptying is not worth rewriting.
+const SETTLED_AFTER: Duration = Duration::from_secs(3);
+const COLD_AFTER: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// The shard has time to compress if its journal took less than this since the last survey.
+const QUIET_JOURNAL_BYTES: u64 = 8 << 20;
+/// Small or finely divided segments are merged this many at a time.
+const MERGE_COUNT: usize = 8;
+const FINE_RUN_BYTES: u64 = 32 << 10;
+const MAX_SOURCES: usize = 32;
+/// Keeps offsets within 32 bits even if every item is live and tiny.
+const MAX_SOURCE_BYTES: u64 = 1 << 30;
+
+struct Usage {
+    info: SegmentInfo,
+    /// Estimated from each run's share of live items.
+    live_bytes: u64,
+    runs: u64,
+    unchanged_since: Instant,
+}
+
+struct Job {
+    sources: BTreeSet<FileId>,
+    compresses: bool,
+}
+
+/// Runs that are neighbours in their log, and so become one.
+type Group = (Rc<LogCore>, Vec<Run>);
+
+impl Store {
+    pub(super) async fn tend_segments(self: Rc<Self>) {
+        let (mut usage, mut unwanted, mut journal_bytes) = (BTreeMap::new(), Vec::new(), 0);
+        let mut pause = SURVEY_INTERVAL;
+        loop {
+            seam::sleep(pause).await;
+            let written = self.journal.bytes_written();
+            let has_time = written - std::mem::replace(&mut journal_bytes, written) < QUIET_JOURNAL_BYTES;
+            usage = self.survey(&usage, &mut unwanted);
+            let tend = async {
+                self.remove_segments(&mut unwanted).await?;
+                let Some(job) = self.choose(&usage, has_time).await? else { return Ok(SURVEY_INTERVAL) };
+                self.rewrite(&job).await?;
+                Ok::<_, StoreError>(if job.compresses { SURVEY_INTERVAL } else { Duration::ZERO })
+            };
+            pause = tend.await.unwrap_or_else(|error| {
+                tracing::warn!("compaction is put off: {error}");
+                RETRY_AFTER
+            });
+        }
+    }
+
+    /// Drops the runs that hold nothing live, and moves the segments that have none left to `unwanted`.
+    fn survey(&self, before: &BTreeMap<FileId, Usage>, unwanted: &mut Vec<FileId>) -> BTreeMap<FileId, Usage> {
+        let (now, mut segments) = (seam::now(), self.segments.borrow_mut());
+        let mut usage = BTreeMap::new();
+        if segments.is_empty() {
+            return usage;
+        }
+        for log in self.logs.borrow().values() {
+            let mut data = log.data.borrow_mut();
+            let mut runs = std::mem::take(&mut data.state.runs);
+            runs.retain(|run| {
+                let live = data.needed_among(run.numbers.clone()).min(run.items);
+                let Some(&info) = segments.get(&run.segment).filter(|_| live > 0) else { return false };
+                let usage =
+                    usage.entry(info.file).or_insert(Usage { info, live_bytes: 0, runs: 0, unchanged_since: now });
+                usage.live_bytes += (u128::from(run.bytes) * u128::from(live) / u128::from(run.items)) as u64;
+                usage.runs += 1;
+                true
+            });
+            data.state.runs = runs;
+        }
+        unwanted.extend(segments.extract_if(.., |file, _| !usage.contains_key(file)).map(|(file, _)| file));
+        for (file, usage) in &mut usage {
+            if let Some(before) = before.get(file).filter(|before| before.live_bytes == usage.live_bytes) {
+                usage.unchanged_since = before.unchanged_since;
+            }
+        }
+        usage
+    }
+
+    async fn remove_segments(&self, unwanted: &mut Vec<FileId>) -> Result<(), StoreError> {
+        if !unwanted.is_empty() {
+            if let Err(error) = self.checkpoint().await {
+                if error.is_out_of_space() {
+                    self.starve(&error).await;
+                }
+                return Err(error);
+            }
+            while let Some(&file) = unwanted.last() {
+                self.remove_file(&self.segment_path(file)).await?;
+                unwanted.pop();
+            }
+        }
+        Ok(())
+    }
+
+    async fn choose(&self, usage: &BTreeMap<FileId, Usage>, has_time: bool) -> Result<Option<Job>, StoreError> {
+        let (now, file_bytes) = (seam::now(), self.options.journal_file_bytes());
+        let sparse = || usage.values().filter(|segment| segment.live_bytes < segment.info.item_bytes / 2);
+        let is_pressing = sparse().map(|segment| segment.info.file_bytes).sum::<u64>() > 2 * file_bytes;
+        let settled = sparse().filter(|segment| is_pressing || now - segment.unchanged_since >= SETTLED_AFTER);
+        let sources = take_sources(settled, file_bytes);
+        if !sources.is_empty() {
+            return Ok(Some(Job { sources, compresses: false }));
+        }
+        if self.is_starved() {
+            return Ok(None);
+        }
+
+        let small = usage.values().filter(|segment| segment.info.item_bytes < file_bytes / MERGE_COUNT as u64);
+        let sources = take_sources(small, file_bytes);
+        if sources.len() >= MERGE_COUNT {
+            return Ok(Some(Job { sources, compresses: false }));
+        }
+
+        // Many small logs with backlogs leave a run each in every segment, and checkpoints list every run.
+        let is_fine = |segment: &&Usage| {
+            segment.info.item_bytes <= file_bytes && segment.info.item_bytes / segment.runs < FINE_RUN_BYTES
+        };
+        let fine: Vec<_> = usage.values().rev().filter(is_fine).take(MERGE_COUNT).collect();
+        let sources: BTreeSet<_> = fine.iter().map(|segment| segment.info.file).collect();
+        let runs: u64 = fine.iter().map(|segment| segment.runs).sum();
+        if sources.len() == MERGE_COUNT && self.groups(&sources).len() as u64 <= runs / 2 {
+            return Ok(Some(Job { sources, compresses: false }));
+        }
+
+        let is_cold = |segment: &&Usage| !segment.info.compression_tried && now - segment.unchanged_since >= COLD_AFTER;
+        let Some(cold) = usage.values().find(is_cold).filter(|_| has_time) else { return Ok(None) };
+        let sources = BTreeSet::from([cold.info.file]);
+        if self.sample_compresses(&sources).await? {
+            return Ok(Some(Job { sources, compresses: true }));
+        }
+        self.segments.borrow_mut().entry(cold.info.file).and_modify(|segment| segment.compression_tried = true);
+        Ok(None)
+    }
+
+    async fn sample_compresses(&self, sources: &BTreeSet<FileId>) -> Result<bool, StoreError> {
+        let (mut readers, mut sample) = (BTreeMap::new(), Vec::new());
+        let mut runs: Vec<_> = self.groups(sources).into_iter().map(|(log, runs)| (log, runs[0].clone())).collect();
+        runs.sort_by_key(|(_, run)| run.bytes);
+        while let Some((log, run)) = runs.pop().filter(|_| sample.len() < SPAN_BYTES) {
+            let reader = self.reader(&mut readers, run.segment).await?;
+            let from = log.data.borrow().next_live(run.numbers.start).filter(|from| run.numbers.contains(from));
+            let stretch = Stretch::at(from.unwrap_or(run.numbers.start), &run, &reader.spans(log.id, &run).await?);
+            for block in reader.read(&log, &run, &stretch).await? {
+                sample.extend_from_slice(&block.payload[..block.payload.len().min(SPAN_BYTES)]);
+            }
+        }
+        Ok(compressed(&sample[..sample.len().min(SPAN_BYTES)]).is_some())
+    }
+
+    fn groups(&self, sources: &BTreeSet<FileId>) -> Vec<Group> {
+        let mut groups = Vec::new();
+        for log in self.logs.borrow().values() {
+            let data = log.data.borrow();
+            let neighbours = data.state.runs.split(|run| !sources.contains(&run.segment));
+            groups.extend(neighbours.filter(|runs| !runs.is_empty()).map(|runs| (log.clone(), runs.to_vec())));
+        }
+        groups
+    }
+
+    async fn reader<'a, 'b>(
+        &'a self,
+        readers: &'b mut BTreeMap<FileId, SegmentReader<'a>>,
+        segment: FileId,
+    ) -> Result<&'b mut SegmentReader<'a>, StoreError> {
+        Ok(match readers.entry(segment) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(slot) => slot.insert(SegmentReader::open(self, segment).await?),
+        })
+    }
+
+    /// The next survey finds the sources without runs, and has them removed.
+    async fn rewrite(&self, job: &Job) -> Result<(), StoreError> {
+        let groups = self.groups(&job.sources);
+        let mut readers = BTreeMap::new();
+        let fill = async |writer: &mut SegmentWriter| {
+            for (log, runs) in &groups {
+                let needed = log.data.borrow().needed();
+                writer.begin_run(log.id);
+                for run in runs {
+                    let reader = self.reader(&mut readers, run.segment).await?;
+                    let spans = reader.spans(log.id, run).await?;
+                    let mut from = run.numbers.start;
+                    while from < run.numbers.end {
+                        let stretch = Stretch::at(from, run, &spans);
+                        if needed.range_cardinality(stretch.numbers.clone()) > 0 {
+                            for block in reader.read(log, run, &stretch).await? {
+                                writer.push(block.live_parts(&needed)).await?;
+                            }
+                        }
+                        from = stretch.numbers.end.max(from + 1);
+                    }
+                }
+            }
+            Ok(())
+        };
+        let segment = SegmentWriter::write(self, job.compresses, fill).await?;
+
+        self.segments.borrow_mut().insert(segment.info.file, segment.info);
+        let mut new_runs = segment.runs.into_iter().peekable();
+        for group in groups.chunk_by(|(left, _), (right, _)| left.id == right.id) {
+            let log = &group[0].0;
+            let runs = &mut log.data.borrow_mut().state.runs;
+            // A truncation may have shortened the last of the old runs meanwhile.
+            let old = runs.extract_if(.., |run| job.sources.contains(&run.segment));
+            let end = old.last().map_or(0, |run| run.numbers.end);
+            let mut new: Vec<Run> =
+                std::iter::from_fn(|| new_runs.next_if(|(id, _)| *id == log.id)).map(|(_, run)| run).collect();
+            clip_end(&mut new, end);
+            runs.append(&mut new);
+            runs.sort_by_key(|run| run.numbers.start);
+        }
+        Ok(())
+    }
+}
+
+/// As many of `candidates` as make about one segment of `live_bytes`.
+fn take_sources<'a>(candidates: impl Iterator<Item = &'a Usage>, live_bytes: u64) -> BTreeSet<FileId> {
+    let (mut live, mut total) = (0, 0);
+    let fits = |segment: &&Usage| {
+        let is_first = total == 0;
+        live += segment.live_bytes;
+        total += segment.info.item_bytes.max(segment.info.file_bytes);
+        is_first || live <= live_bytes && total <= MAX_SOURCE_BYTES
+    };
+    candidates.take(MAX_SOURCES).take_while(fits).map(|segment| segment.info.file).collect()
+}

@@ -1,0 +1,55 @@
+//! When there is no good copy: set the bytes aside, write a report, and let the log's owner leave a tombstone.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use segment_format::layout::Numbers;
+use segment_format::layout::file::FORMAT_VERSION;
+
+use super::Store;
+use super::files::read_extent;
+use crate::log::LogCore;
+use crate::seam::{self, Access};
+
+type Place = Option<(PathBuf, Range<u32>)>;
+
+impl Store {
+    pub(super) async fn lose_items(&self, log: &LogCore, numbers: Numbers, place: Place) {
+        let (numbers, label) = {
+            let data = log.data.borrow();
+            ((numbers & data.needed()) - &data.lost, data.state.label.clone())
+        };
+        let (Some(first), Some(last)) = (numbers.min(), numbers.max()) else { return };
+        let what = format!("{} messages of {label} are lost, at offsets {first} to {last}", numbers.len());
+        self.report_loss(&format!("log{}-{first}", log.id.0), &what, place).await;
+        log.data.borrow_mut().lose(numbers);
+        log.notify();
+    }
+
+    /// The report stays until an operator removes it, and the node mentions it at every start.
+    pub(super) async fn report_loss(&self, subject: &str, what: &str, place: Place) {
+        let (disk, folder) = (seam::disk(), &self.options.damaged_folder);
+        let mut name = format!("{}-{subject}", self.folder.file_name().unwrap_or_default().display());
+        let mut text = what.to_owned();
+        if let Some((path, extent)) = &place {
+            name = format!("{name}-{}-{}", path.file_stem().unwrap_or_default().display(), extent.start);
+            text = format!("{}, byte {}: {what}", path.display(), extent.start);
+        }
+        let report = folder.join(format!("{name}.txt"));
+        tracing::error!("{text}; delete {} once that is dealt with", report.display());
+        let set_aside = async {
+            if let Some((path, extent)) = place
+                && let Ok(file) = disk.open(&path, Access::Read).await
+            {
+                let bytes = read_extent(&*file, extent.clone()).await?.window().clip(extent).to_vec();
+                disk.write_whole(&folder.join(format!("{name}.bin")), bytes).await?;
+            }
+            let contents = format!("Leveret loss report, format version {FORMAT_VERSION}\n{text}\n");
+            disk.write_whole(&report, contents.into_bytes()).await?;
+            disk.sync_folder(folder).await
+        };
+        if let Err(error) = set_aside.await {
+            tracing::error!("cannot write {}: {error}", report.display());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! A store: one folder with one journal, the segments that outlive it, and all the logs in them.
+//!
+//! The order that keeps it safe: new files are synced, with their folder; then memory is changed to use them; then a
+//! checkpoint records that; and only then are the files they replace recycled or removed.
+
+mod cache;
+mod checkpoint;
+mod compact;
+mod damage;
+pub(crate) mod files;
+mod journal;
+mod read;
+mod recover;
+mod retire;
+mod segment_reader;
+mod segment_writer;
+mod space;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use segment_format::layout::LogId;
+use segment_format::layout::checkpoint::SegmentInfo;
+use segment_format::layout::file::FileId;
+use segment_format::layout::record::{Content, Record};
+
+use crate::error::StoreError;
+use crate::log::LogCore;
+use crate::seam::channel::Waiters;
+use cache::Cache;
+use journal::Journal;
+pub(crate) use journal::Ticket;
+
+const MAX_JOURNAL_FILE_BYTES: u64 = 32 << 20;
+/// One being written, one spare, and two that give consumers time to release what is in them.
+const MIN_JOURNAL_FILES: u64 = 4;
+
+#[derive(Clone)]
+pub struct StoreOptions {
+    /// This store's share of the node's budget for journals.
+    pub journal_bytes: u64,
+    /// For blocks that could be read again from disk.
+    pub cache_bytes: usize,
+    /// For transient blocks; further ones go to disk.
+    pub transient_bytes: usize,
+    /// Everything is written twice, and the store does not open if any of it is lost all the same.
+    pub is_irreplaceable: bool,
+    pub damaged_folder: PathBuf,
+    pub raft_id: u64,
+    /// Called with each change of [`Store::is_starved`].
+    pub on_starved: Rc<dyn Fn(bool)>,
+    /// Called when the store can no longer keep its promises. Nothing is confirmed afterwards.
+    pub on_failure: Rc<dyn Fn(StoreError)>,
+}
+
+impl StoreOptions {
+    fn journal_file_bytes(&self) -> u64 {
+        (self.journal_bytes / MIN_JOURNAL_FILES).min(MAX_JOURNAL_FILE_BYTES).next_multiple_of(16 << 10)
+    }
+
+    fn max_journal_files(&self) -> usize {
+        (self.journal_bytes / self.journal_file_bytes()).max(MIN_JOURNAL_FILES) as usize
+    }
+}
+
+pub struct Store {
+    folder: PathBuf,
+    pub(crate) options: StoreOptions,
+    salt: u64,
+    pub(crate) term: u64,
+    next_file: Cell<u64>,
+    pub(crate) journal: Journal,
+    pub(crate) cache: RefCell<Cache>,
+    pub(crate) logs: RefCell<BTreeMap<LogId, Rc<LogCore>>>,
+    segments: RefCell<BTreeMap<FileId, SegmentInfo>>,
+    reads: RefCell<read::Queue>,
+    checkpoints: futures_util::lock::Mutex<checkpoint::Writer>,
+    /// The disk has run out, and the reserve has been given up.
+    is_starved: Cell<bool>,
+    /// Woken when the journal needs a new spare file.
+    upkeep: Waiters,
+}
+
+impl Store {
+    /// Each log, and whether it has entries or losses that wait for its owner.
+    pub fn logs(&self) -> Vec<(LogId, bool)> {
+        self.logs.borrow().iter().map(|(id, log)| (*id, log.data.borrow().needs_owner())).collect()
+    }
+
+    /// While this is true the store keeps going on its reserve, and owners must hold back new items.
+    pub fn is_starved(&self) -> bool {
+        self.is_starved.get()
+    }
+
+    /// Removes a log for good. Its space comes back in the background.
+    pub fn erase(&self, id: LogId) {
+        let Some(log) = self.logs.borrow_mut().remove(&id) else { return };
+        log.data.borrow_mut().erase();
+        self.cache.borrow_mut().forget_from(id, 0);
+        self.journal.stage(&[(Record::new(id, Content::Erase, &[], false), &[])], None);
+    }
+
+    /// Leaves the store so that the next start has nothing to replay and nothing to doubt.
+    pub async fn close(&self) -> Result<(), StoreError> {
+        self.journal.mark().await;
+        self.checkpoint().await
+    }
+
+    fn new_file_id(&self, is_journal: bool) -> FileId {
+        let next = self.next_file.get();
+        let id = next + u64::from(FileId(next).began_as_journal() != is_journal);
+        self.next_file.set(id + 1);
+        FileId(id)
+    }
+
+    fn journal_path(&self, file: FileId) -> PathBuf {
+        self.folder.join(file.journal_name())
+    }
+
+    fn segment_path(&self, file: FileId) -> PathBuf {
+        self.folder.join(file.segment_name())
+    }
+
+    fn all_logs(&self) -> Vec<Rc<LogCore>> {
+        self.logs.borrow().values().cloned().collect()
+    }
+
+    pub(crate) fn fail(&self, error: StoreError) {
+        (self.options.on_failure)(error);
+    }
+}

@@ -1,0 +1,154 @@
+//! Reading a log's blocks back from a segment.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use segment_format::layout::block::Block;
+use segment_format::layout::file::{FileError, FileHeader, FileId, HEADER_BYTES};
+use segment_format::layout::index::{Run, Span, decode_spans};
+use segment_format::layout::record::{Content, Record};
+use segment_format::layout::scan::{Found, scan};
+use segment_format::layout::{LogId, Numbers};
+
+use super::Store;
+use super::files::{Excerpt, read_extent};
+use crate::error::{IoContext, StoreError};
+use crate::log::LogCore;
+use crate::seam::{self, Access, File};
+
+/// Consecutive spans are read together up to this size.
+const READ_BYTES: usize = 1 << 20;
+
+/// Some consecutive spans of a run.
+pub struct Stretch {
+    pub numbers: Range<u64>,
+    extent: Range<u32>,
+}
+
+impl Stretch {
+    /// The span that holds `number`, and as many after it as make one read.
+    pub fn at(number: u64, run: &Run, spans: &[Span]) -> Self {
+        let start = spans.partition_point(|span| span.first <= number).saturating_sub(1);
+        let offset = spans[start].extent.start;
+        let more = spans[start + 1..].iter().take_while(|span| (offset..span.extent.end).len() <= READ_BYTES).count();
+        let end = spans.get(start + more + 1).map_or(run.numbers.end, |next| next.first.min(run.numbers.end));
+        Self { numbers: spans[start].first.min(number)..end, extent: offset..spans[start + more].extent.end }
+    }
+}
+
+pub struct SegmentReader<'a> {
+    store: &'a Store,
+    path: PathBuf,
+    stamp: u64,
+    /// `None` if the file is gone, which reads as damage to all of it.
+    file: Option<Rc<dyn File>>,
+    /// Small logs share frames, and compaction asks for them one after another.
+    last_read: Option<Excerpt>,
+}
+
+impl<'a> SegmentReader<'a> {
+    pub async fn open(store: &'a Store, segment: FileId) -> Result<Self, StoreError> {
+        let path = store.segment_path(segment);
+        let file = match seam::disk().open(&path, Access::Read).await.during("open", &path) {
+            Err(error) if error.is_not_found() => None,
+            file => Some(file?),
+        };
+        Ok(Self { store, path, stamp: segment.stamp(store.salt), file, last_read: None })
+    }
+
+    /// Never empty. If the index is damaged, the whole run is one span.
+    pub async fn spans(&mut self, log: LogId, run: &Run) -> Result<Vec<Span>, StoreError> {
+        let mut spans = Vec::new();
+        if let Some(index) = &run.index {
+            let is_index = |record: &Record| record.log == log && record.content == Content::Index;
+            self.visit(index.clone(), is_index, |found| spans = decode_spans(found.payload.unwrap_or_default()))
+                .await?;
+        }
+        if spans.is_empty() {
+            spans.push(Span { first: run.numbers.start, time_ms: run.first_time_ms, extent: run.extent.clone() });
+        }
+        Ok(spans)
+    }
+
+    /// The stretch's intact blocks that hold needed items. Needed items that it lacks are reported as lost.
+    pub async fn read(&mut self, log: &LogCore, run: &Run, stretch: &Stretch) -> Result<Vec<Block>, StoreError> {
+        let (blocks, _) = self.blocks(log, stretch, stretch.extent.clone()).await?;
+        if self.missing(log, run, stretch, &blocks).is_empty() {
+            return Ok(blocks);
+        }
+        self.refuse_newer_format().await?;
+        // The last frame's echo lies beyond the stretch.
+        let (blocks, damaged) = self.blocks(log, stretch, stretch.extent.start..u32::MAX).await?;
+        let place = Some((self.path.clone(), damaged.unwrap_or(stretch.extent.clone())));
+        self.store.lose_items(log, self.missing(log, run, stretch, &blocks), place).await;
+        Ok(blocks)
+    }
+
+    async fn blocks(
+        &mut self,
+        log: &LogCore,
+        stretch: &Stretch,
+        extent: Range<u32>,
+    ) -> Result<(Vec<Block>, Option<Range<u32>>), StoreError> {
+        let is_wanted = |record: &Record| match &record.content {
+            Content::Block(header) if record.log == log.id && stretch.numbers.contains(&header.first) => {
+                log.data.borrow().needed_among(header.numbers()) > 0
+            }
+            _ => false,
+        };
+        let (mut blocks, mut damaged) = (Vec::<Block>::new(), None::<Range<u32>>);
+        let keep = |found: Found<'_>| match (&found.record.content, found.payload) {
+            (&Content::Block(header), Some(payload)) => {
+                // In a former journal file, a later block replaces those that a truncation made void.
+                blocks.truncate(blocks.partition_point(|block| block.header.first < header.first));
+                blocks.push(Block { header, payload: Bytes::copy_from_slice(payload) });
+            }
+            _ => damaged = Some(damaged.as_ref().map_or(found.extent.start, |earlier| earlier.start)..found.extent.end),
+        };
+        self.visit(extent, is_wanted, keep).await?;
+        Ok((blocks, damaged))
+    }
+
+    fn missing(&self, log: &LogCore, run: &Run, stretch: &Stretch, blocks: &[Block]) -> Numbers {
+        let data = log.data.borrow();
+        let mut missing = Numbers::new();
+        // Compaction may have moved the run since the read began.
+        if data.run_at(run.numbers.start).is_some_and(|current| current.segment == run.segment) {
+            missing.insert_range(stretch.numbers.clone());
+            blocks.iter().for_each(|block| _ = missing.remove_range(block.header.numbers()));
+            missing &= &data.state.live;
+            missing -= &data.memory_only;
+        }
+        missing
+    }
+
+    async fn refuse_newer_format(&self) -> Result<(), StoreError> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let head = read_extent(&**file, 0..HEADER_BYTES as u32).await.during("read", &self.path)?;
+        match FileHeader::decode(head.window().bytes) {
+            Err(cause @ FileError::Newer(_)) => Err(StoreError::File { path: self.path.clone(), cause }),
+            _ => Ok(()),
+        }
+    }
+
+    async fn visit(
+        &mut self,
+        extent: Range<u32>,
+        wanted: impl Fn(&Record) -> bool,
+        mut visitor: impl FnMut(Found<'_>),
+    ) -> Result<(), StoreError> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let excerpt = match self.last_read.take().filter(|excerpt| excerpt.covers(&extent)) {
+            Some(excerpt) => excerpt,
+            None => read_extent(&**file, extent.clone()).await.during("read", &self.path)?,
+        };
+        let window = excerpt.window().narrowed(extent);
+        for frame in scan(window, self.stamp, None).frames.iter().filter(|frame| frame.records.iter().any(&wanted)) {
+            frame.payloads(window).records(&wanted).for_each(&mut visitor);
+        }
+        self.last_read = Some(excerpt).filter(|excerpt| excerpt.window().bytes.len() <= 2 * READ_BYTES);
+        Ok(())
+    }
+}

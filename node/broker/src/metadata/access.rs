@@ -1,0 +1,69 @@
+//! Users and their passwords.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256, Sha512};
+use subtle::ConstantTimeEq;
+
+use crate::Name;
+
+pub const SALT_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hashing {
+    Sha256,
+    Sha512,
+}
+
+/// `salt | hash(salt | password)`, as RabbitMQ stores it, so that definitions carry over in both directions.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PasswordHash {
+    hashing: Hashing,
+    salted: Bytes,
+}
+
+impl PasswordHash {
+    pub fn new(hashing: Hashing, salt: [u8; SALT_BYTES], password: &[u8]) -> Self {
+        let input = [&salt, password].concat();
+        let digest = match hashing {
+            Hashing::Sha256 => Sha256::digest(input).to_vec(),
+            Hashing::Sha512 => Sha512::digest(input).to_vec(),
+        };
+        Self { hashing, salted: [&salt[..], &digest].concat().into() }
+    }
+
+    pub fn matches(&self, password: &[u8]) -> bool {
+        let again = self.salted.first_chunk().map(|salt| Self::new(self.hashing, *salt, password));
+        again.is_some_and(|again| again.salted.ct_eq(&self.salted).into())
+    }
+}
+
+impl fmt::Debug for PasswordHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PasswordHash(..)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub name: Name,
+    pub password: PasswordHash,
+    pub tags: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The worked example in RabbitMQ's guide to passwords.
+    #[test]
+    fn a_hash_is_the_one_rabbitmq_computes() {
+        let hash = PasswordHash::new(Hashing::Sha256, [0x90, 0x8d, 0xc6, 0x0a], b"test12");
+        let hex: String = hash.salted.iter().map(|byte| format!("{byte:02X}")).collect();
+        assert_eq!(hex, "908DC60AA5B924B3096B8897D65A3B5F80FA5DB62A94B831B22CD4F8FEAD10D551391BE5");
+        assert!(hash.matches(b"test12"));
+        assert!(!hash.matches(b"test13"));
+    }
+}

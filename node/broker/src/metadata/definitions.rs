@@ -1,0 +1,189 @@
+//! What clients declare, and when a second declaration means the same.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::arguments;
+use crate::message::Table;
+use crate::{Code, Name, Refusal, Resource};
+
+/// The id of a queue's log. Each declaration that makes a queue takes a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct QueueId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueKind {
+    Classic,
+    Quorum,
+    Stream,
+}
+
+impl QueueKind {
+    pub const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+        }
+    }
+}
+
+impl fmt::Display for QueueKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueDefinition {
+    /// Given when the declaration is applied.
+    pub id: QueueId,
+    pub name: Name,
+    pub kind: QueueKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that has an exclusive queue to itself.
+    pub owner: Option<u64>,
+    /// The fields of an AMQP table.
+    pub arguments: Bytes,
+}
+
+impl QueueDefinition {
+    pub fn outlives_restart(&self) -> bool {
+        self.durable && self.owner.is_none()
+    }
+
+    /// Whether a queue can be made from this.
+    pub fn check(&self, vhost: &str) -> Result<(), Refusal> {
+        let queue = Resource::queue(vhost, &self.name);
+        arguments::check_for_queue(queue, self.kind, Table::stored(&self.arguments))?;
+        let short_lived = [
+            ("auto-delete", self.auto_delete),
+            ("exclusive-owner", self.owner.is_some()),
+            ("non-durable", !self.durable),
+        ];
+        match short_lived.into_iter().find(|(_, is_set)| *is_set && self.kind != QueueKind::Classic) {
+            Some((property, _)) => {
+                Err(Code::PreconditionFailed.because(format!("invalid property '{property}' for {queue}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_access(&self, vhost: &str, connection: u64) -> Result<(), Refusal> {
+        if self.owner.is_some_and(|owner| owner != connection) { Err(self.locked(vhost)) } else { Ok(()) }
+    }
+
+    fn locked(&self, vhost: &str) -> Refusal {
+        Code::ResourceLocked.because(format!(
+            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection or \
+             the exclusive property value does not match that of the original declaration.",
+            Resource::queue(vhost, &self.name)
+        ))
+    }
+
+    pub fn check_equivalent(&self, vhost: &str, received: &Self) -> Result<(), Refusal> {
+        if received.owner != self.owner {
+            return Err(self.locked(vhost));
+        }
+        let queue = Resource::queue(vhost, &self.name);
+        if self.owner.is_none() {
+            queue.require_same("durable", received.durable, self.durable)?;
+        }
+        queue.require_same("auto_delete", received.auto_delete, self.auto_delete)?;
+        queue.require_same("x-queue-type", received.kind, self.kind)?;
+        arguments::check_equivalent(queue, Table::stored(&received.arguments), Table::stored(&self.arguments))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+impl ExchangeKind {
+    pub fn parse(name: &[u8]) -> Result<Self, Refusal> {
+        let known = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers]
+            .into_iter()
+            .find(|kind| kind.name().as_bytes() == name);
+        known.ok_or_else(|| {
+            Code::PreconditionFailed.because(format!("unknown exchange type '{}'", String::from_utf8_lossy(name)))
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeDefinition {
+    pub name: Name,
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Bytes,
+}
+
+impl ExchangeDefinition {
+    pub(super) fn predeclared() -> impl Iterator<Item = Self> {
+        use ExchangeKind::{Direct, Fanout, Headers, Topic};
+        let public = [
+            ("amq.direct", Direct),
+            ("amq.fanout", Fanout),
+            ("amq.topic", Topic),
+            ("amq.headers", Headers),
+            ("amq.match", Headers),
+        ];
+        let all = public.into_iter().map(|exchange| (exchange, false)).chain([(("amq.rabbitmq.trace", Topic), true)]);
+        all.map(|((name, kind), internal)| Self {
+            name: name.into(),
+            kind,
+            durable: true,
+            auto_delete: false,
+            internal,
+            arguments: Bytes::new(),
+        })
+    }
+
+    pub fn check_arguments(&self, vhost: &str) -> Result<(), Refusal> {
+        arguments::check_for_exchange(Resource::exchange(vhost, &self.name), Table::stored(&self.arguments))
+    }
+
+    pub fn check_equivalent(&self, vhost: &str, received: &Self) -> Result<(), Refusal> {
+        let exchange = Resource::exchange(vhost, &self.name);
+        exchange.require_same("type", received.kind.name(), self.kind.name())?;
+        exchange.require_same("durable", received.durable, self.durable)?;
+        exchange.require_same("internal", received.internal, self.internal)?;
+        exchange.require_same("auto_delete", received.auto_delete, self.auto_delete)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    Queue(Name),
+    Exchange(Name),
+}
+
+/// Ordered by destination first, so that all the bindings to one are neighbours.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Binding {
+    pub destination: Destination,
+    pub source: Name,
+    pub key: Bytes,
+    /// Sorted by name.
+    pub arguments: Bytes,
+}

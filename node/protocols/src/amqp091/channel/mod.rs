@@ -1,0 +1,430 @@
+//! One channel. Its methods take effect in the order sent: while one waits for an answer, later frames are deferred,
+//! and the connection's other channels go on.
+
+mod confirms;
+mod consuming;
+mod delivering;
+mod publishing;
+mod queues;
+mod shared_prefetch;
+mod topology;
+mod unacked;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use leveret_broker::metadata::{Change, Command, Outcome, QueueId};
+use leveret_broker::queue::{Answer, ChannelId, ConsumerId, Notice, Request};
+use leveret_broker::{Code, Name, Refusal};
+
+use super::frame::Kind;
+use super::link::Link;
+use super::method::{Method, MethodId, PUBLISH, id_of, reply_text};
+use crate::{Context, Outgoing};
+use consuming::Consuming;
+use publishing::Publishing;
+
+/// What a deferred frame costs beyond its payload.
+const DEFERRED_OVERHEAD_BYTES: usize = 64;
+
+/// A refusal that ends the connection, and the method that caused it.
+pub struct Failure {
+    pub refusal: Refusal,
+    pub method: MethodId,
+}
+
+/// What became of a method.
+enum Step {
+    Done,
+    /// It must wait for the channel's earlier publishes to be stored, and then be tried again.
+    AfterPublishes,
+    Asked(Then),
+}
+
+/// What to do with the answer.
+enum Then {
+    Reply(Option<Method<'static>>),
+    QueueDeclared { name: Name, no_wait: bool },
+    Purged { no_wait: bool },
+    Deleted { no_wait: bool },
+    Consuming { id: ConsumerId, no_wait: bool },
+    Cancelled { id: ConsumerId, tag: Bytes, no_wait: bool },
+    Got { queue: QueueId, no_ack: bool },
+    Detached { answers_left: usize, is_answer: bool },
+}
+
+enum State {
+    Ready,
+    AwaitingPublishes,
+    /// The method's payload is kept, to try it again should its queue be deleted meanwhile.
+    AwaitingAnswer {
+        then: Then,
+        method: Bytes,
+    },
+    /// The broker has closed the channel, and ignores it until the client agrees.
+    AwaitingCloseOk,
+    Closed,
+}
+
+pub struct Channel {
+    pub id: ChannelId,
+    pub is_held_up: bool,
+    is_touched: bool,
+    state: State,
+    deferred: VecDeque<(Kind, Bytes)>,
+    /// The whole connection is closing, so the channel closes without a word once its frames are done.
+    is_closing_quietly: bool,
+    last_declared: Option<Name>,
+    publishing: Publishing,
+    consuming: Consuming,
+}
+
+/// The calls that a session makes return whether the channel is still open.
+impl Channel {
+    pub fn new(id: ChannelId) -> Self {
+        Self {
+            id,
+            is_held_up: false,
+            is_touched: false,
+            state: State::Ready,
+            deferred: VecDeque::new(),
+            is_closing_quietly: false,
+            last_declared: None,
+            publishing: Publishing::default(),
+            consuming: Consuming::default(),
+        }
+    }
+
+    /// Returns whether this is the first time since the last flush.
+    pub fn touch(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_touched, true)
+    }
+
+    /// Whether it has something to do once the output has drained or publishes have been stored.
+    pub fn needs_room(&self) -> bool {
+        self.consuming.owes_window() || matches!(self.state, State::Ready) && !self.deferred.is_empty()
+    }
+
+    #[inline]
+    pub fn receive(&mut self, kind: Kind, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
+        if self.deferred.is_empty() && matches!(self.state, State::Ready | State::AwaitingCloseOk) {
+            self.handle(kind, payload, link, cx)?;
+        } else {
+            link.deferred_bytes += payload.len() + DEFERRED_OVERHEAD_BYTES;
+            self.deferred.push_back((kind, Bytes::copy_from_slice(payload)));
+        }
+        Ok(self.is_open())
+    }
+
+    pub fn notify(&mut self, notice: Notice, link: &mut Link) -> Result<bool, Failure> {
+        match notice {
+            _ if matches!(self.state, State::AwaitingCloseOk) => {}
+            Notice::Stored(receipt) => self.publishing.stored(receipt),
+            Notice::Deliveries(id, parcels) => {
+                self.deliver(id, &parcels, link).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
+            }
+            Notice::Hungry(id) => self.consuming.shared.hungry(id),
+            Notice::Recalled(id) => self.consuming.shared.recalled(id),
+            Notice::Cancelled(id) => self.cancelled_by_broker(id, link),
+            Notice::Answer(answer) => match std::mem::replace(&mut self.state, State::Ready) {
+                State::AwaitingAnswer { then, method } => {
+                    let id = id_of(&method);
+                    self.answered(then, method, answer, link).or_else(|refusal| self.refuse(refusal, id, link))?;
+                }
+                state => self.state = state,
+            },
+        }
+        Ok(self.is_open())
+    }
+
+    pub fn flush(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
+        if matches!(self.state, State::AwaitingPublishes) && self.publishing.is_all_stored() {
+            self.state = State::Ready;
+        }
+        while matches!(self.state, State::Ready | State::AwaitingCloseOk)
+            && link.has_publish_credit()
+            && link.has_room_to_reply()
+            && let Some((kind, payload)) = self.deferred.pop_front()
+        {
+            link.deferred_bytes -= payload.len() + DEFERRED_OVERHEAD_BYTES;
+            link.input_ahead_bytes = link.deferred_bytes;
+            self.handle(kind, &payload, link, cx)?;
+        }
+        if self.is_closing_quietly
+            && self.deferred.is_empty()
+            && matches!(self.state, State::Ready | State::AwaitingCloseOk)
+        {
+            let step = self.close(false, link);
+            self.take_step(step, None, link);
+        }
+        self.send_gathered(link);
+        self.is_touched = false;
+        Ok(self.is_open())
+    }
+
+    pub fn close_with_connection(&mut self, link: &mut Link) {
+        self.is_closing_quietly = true;
+        self.send_gathered(link);
+    }
+
+    /// Ends the channel at once. What was complete has been sent on; what it holds is requeued.
+    pub fn abandon(mut self, link: &mut Link) {
+        self.detach(link);
+        self.into_deferred(link);
+    }
+
+    /// Frames sent behind a close belong to the next channel with this number.
+    pub fn into_deferred(self, link: &mut Link) -> VecDeque<(Kind, Bytes)> {
+        link.deferred_bytes -=
+            self.deferred.iter().map(|(_, payload)| payload.len() + DEFERRED_OVERHEAD_BYTES).sum::<usize>();
+        self.deferred
+    }
+
+    fn is_open(&self) -> bool {
+        !matches!(self.state, State::Closed)
+    }
+
+    /// Sends what has gathered since the last flush.
+    fn send_gathered(&mut self, link: &mut Link) {
+        self.consuming.send_gathered(self.id, link);
+        self.publishing.send_gathered(self.id, link);
+    }
+
+    #[inline]
+    fn handle(&mut self, kind: Kind, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<(), Failure> {
+        let outcome = match kind {
+            _ if matches!(self.state, State::AwaitingCloseOk) => {
+                self.handle_while_closing(kind, payload, link);
+                Ok(())
+            }
+            Kind::Method => self.handle_method(payload, link, cx),
+            Kind::Header => self.publishing.header(self.id, payload, link, cx),
+            Kind::Body => self.publishing.body(self.id, payload, link, cx),
+            Kind::Heartbeat => Err(Code::UnexpectedFrame.because(format!("a heartbeat on channel {}", self.id.number))),
+        };
+        outcome
+            .or_else(|refusal| self.refuse(refusal, if kind == Kind::Method { id_of(payload) } else { PUBLISH }, link))
+    }
+
+    fn handle_while_closing(&mut self, kind: Kind, payload: &[u8], link: &mut Link) {
+        match Method::decode(payload).ok().filter(|_| kind == Kind::Method) {
+            Some(Method::ChannelCloseOk {}) => self.finish_closing(false, link),
+            Some(Method::ChannelClose { .. }) => self.finish_closing(true, link),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn handle_method(&mut self, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let method = Method::decode(payload)?;
+        self.publishing.require_no_content_due()?;
+        match method {
+            Method::BasicPublish { immediate: true, .. } => Err(Code::NotImplemented.because("immediate=true")),
+            Method::BasicPublish { exchange, key, mandatory, .. } => {
+                self.publishing.begin(exchange, key, mandatory);
+                Ok(())
+            }
+            Method::BasicAck { tag, multiple } => self.consuming.settle(tag, multiple, false),
+            Method::BasicNack { tag, multiple, requeue } => self.consuming.settle(tag, multiple, requeue),
+            Method::BasicReject { tag, requeue } => self.consuming.settle(tag, false, requeue),
+            _ => {
+                self.send_gathered(link);
+                let step = self.handle_request(method, link, cx)?;
+                self.take_step(step, Some(payload), link);
+                Ok(())
+            }
+        }
+    }
+
+    fn take_step(&mut self, step: Step, payload: Option<&[u8]>, link: &mut Link) {
+        let method = || payload.map(Bytes::copy_from_slice);
+        match step {
+            Step::Done => {}
+            Step::Asked(then) => self.state = State::AwaitingAnswer { then, method: method().unwrap_or_default() },
+            Step::AfterPublishes => {
+                self.state = State::AwaitingPublishes;
+                method().into_iter().for_each(|method| self.try_again(method, link));
+            }
+        }
+    }
+
+    fn try_again(&mut self, method: Bytes, link: &mut Link) {
+        link.deferred_bytes += method.len() + DEFERRED_OVERHEAD_BYTES;
+        self.deferred.push_front((Kind::Method, method));
+    }
+
+    fn handle_request(&mut self, method: Method<'_>, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
+        let reply = match method {
+            Method::ExchangeDeclare { .. }
+            | Method::ExchangeDelete { .. }
+            | Method::ExchangeBind { .. }
+            | Method::ExchangeUnbind { .. }
+            | Method::QueueBind { .. }
+            | Method::QueueUnbind { .. } => return self.change_topology(method, link, cx),
+            Method::QueueDeclare { .. } => return self.declare_queue(method, link, cx),
+            Method::QueuePurge { queue, no_wait, .. } => return self.purge(queue, no_wait, link, cx),
+            Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {
+                return self.delete_queue(queue, Request::Delete { if_unused, if_empty }, no_wait, link, cx);
+            }
+            Method::BasicConsume { .. } => return self.consume(method, link, cx),
+            Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, link)),
+            Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link, cx),
+            Method::ChannelClose { .. } => return Ok(self.close(true, link)),
+
+            Method::BasicQos { prefetch_bytes: 0, prefetch, global } => {
+                self.consuming.set_prefetch(prefetch, global);
+                Some(Method::BasicQosOk {})
+            }
+            Method::BasicRecover { requeue: true } | Method::BasicRecoverAsync { requeue: true } => {
+                self.consuming.settle(0, true, true)?;
+                matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {})
+            }
+            Method::ConfirmSelect { no_wait } => {
+                self.publishing.select_confirms();
+                (!no_wait).then_some(Method::ConfirmSelectOk {})
+            }
+            Method::ChannelFlow { active: true } => Some(Method::ChannelFlowOk { active: true }),
+            Method::AccessRequest { .. } => Some(Method::AccessRequestOk { ticket: 1 }),
+            // Some clients answer the broker's `basic.cancel`.
+            Method::BasicCancelOk { .. } => None,
+
+            Method::BasicQos { prefetch_bytes, .. } => {
+                return Err(Code::NotImplemented.because(format!("prefetch_size!=0 ({prefetch_bytes})")));
+            }
+            Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
+                return Err(Code::NotImplemented.because("requeue=false"));
+            }
+            Method::ChannelFlow { .. } => return Err(Code::NotImplemented.because("active=false")),
+            Method::TxSelect {} => {
+                return Err(Code::NotImplemented.because("transactions are not supported by this release of Leveret"));
+            }
+            Method::TxCommit {} | Method::TxRollback {} => {
+                return Err(Code::PreconditionFailed.because("channel is not transactional"));
+            }
+            Method::ChannelOpen { .. } => return Err(Code::ChannelError.because("second 'channel.open' seen")),
+            _ => return Err(Code::CommandInvalid.because("not a method that a client may send on a channel")),
+        };
+        Ok(self.reply(reply, link))
+    }
+
+    fn reply(&self, reply: Option<Method<'_>>, link: &mut Link) -> Step {
+        reply.into_iter().for_each(|reply| link.send(self.id.number, reply));
+        Step::Done
+    }
+
+    /// Asks a queue, once this channel's publishes to it have been stored.
+    fn ask(&self, queue: QueueId, request: Request, then: Then, link: &mut Link) -> Step {
+        if self.publishing.has_unstored_for(queue) {
+            return Step::AfterPublishes;
+        }
+        link.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
+        Step::Asked(then)
+    }
+
+    fn propose(&self, change: Change, then: Then, link: &mut Link) -> Step {
+        link.outgoing
+            .push(Outgoing::Metadata { from: self.id, command: Command::Change { vhost: link.vhost.clone(), change } });
+        Step::Asked(then)
+    }
+
+    fn answered(&mut self, then: Then, method: Bytes, answer: Answer, link: &mut Link) -> Result<(), Refusal> {
+        let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        match (then, answer) {
+            (Then::Detached { answers_left: 1, is_answer }, _) => self.finish_closing(is_answer, link),
+            (Then::Detached { answers_left, is_answer }, _) => {
+                self.state = State::AwaitingAnswer {
+                    then: Then::Detached { answers_left: answers_left - 1, is_answer },
+                    method,
+                };
+            }
+            (Then::Cancelled { id, tag, no_wait }, _) => {
+                self.consuming.remove(id);
+                self.reply((!no_wait).then_some(Method::BasicCancelOk { tag: &tag }), link);
+            }
+            (_, Answer::Refused(refusal)) => return Err(refusal),
+            (then, Answer::Gone | Answer::Changed(Outcome::QueueExists)) => {
+                if let Then::Consuming { id, .. } = then {
+                    self.consuming.remove(id);
+                }
+                self.try_again(method, link);
+            }
+            (Then::Reply(reply), _) => _ = self.reply(reply, link),
+            (Then::QueueDeclared { name, no_wait }, Answer::Counted { messages, consumers }) => {
+                let declared = Method::QueueDeclareOk {
+                    queue: name.as_bytes(),
+                    messages: count(messages),
+                    consumers: count(consumers as u64),
+                };
+                self.reply((!no_wait).then_some(declared), link);
+                self.last_declared = Some(name);
+            }
+            (Then::Purged { no_wait }, Answer::Counted { messages, .. }) => {
+                self.reply((!no_wait).then_some(Method::QueuePurgeOk { messages: count(messages) }), link);
+            }
+            (Then::Deleted { no_wait }, Answer::Counted { messages, .. }) => {
+                self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: count(messages) }), link);
+            }
+            (Then::Consuming { id, no_wait }, _) => self.consuming_began(id, no_wait, link),
+            (Then::Got { queue, no_ack }, Answer::Got { parcel, remaining }) => {
+                self.got(queue, no_ack, &parcel, count(remaining), link)?
+            }
+            (Then::Got { .. }, _) => link.send(self.id.number, Method::BasicGetEmpty { reserved: b"" }),
+            (Then::QueueDeclared { .. } | Then::Purged { .. } | Then::Deleted { .. }, _) => {
+                return Err(Code::InternalError.because("a queue gave the wrong kind of answer"));
+            }
+        }
+        Ok(())
+    }
+
+    /// `close-ok` means that the channel's publishes and acks are stored, and what it held is back in its queues.
+    fn close(&mut self, is_answer: bool, link: &mut Link) -> Step {
+        self.send_gathered(link);
+        if !self.publishing.is_all_stored() {
+            return Step::AfterPublishes;
+        }
+        match self.detach(link) {
+            0 => {
+                self.finish_closing(is_answer, link);
+                Step::Done
+            }
+            answers_left => Step::Asked(Then::Detached { answers_left, is_answer }),
+        }
+    }
+
+    fn finish_closing(&mut self, is_answer: bool, link: &mut Link) {
+        self.reply(is_answer.then_some(Method::ChannelCloseOk {}), link);
+        self.state = State::Closed;
+    }
+
+    /// Returns how many queues will answer.
+    fn detach(&mut self, link: &mut Link) -> usize {
+        self.send_gathered(link);
+        std::mem::take(&mut self.publishing).discard(link);
+        let mut queues = std::mem::take(&mut self.consuming).queues();
+        if let State::AwaitingAnswer { then: Then::Got { queue, .. }, .. } = self.state {
+            queues.insert(queue);
+        }
+        link.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
+            queue,
+            from: self.id,
+            request: Request::Detach,
+        }));
+        queues.len()
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal, (class, method): MethodId, link: &mut Link) -> Result<(), Failure> {
+        if refusal.code.ends_connection() {
+            return Err(Failure { refusal, method: (class, method) });
+        }
+        self.detach(link);
+        let text = reply_text(&refusal);
+        tracing::warn!("closing channel {}: {}", self.id.number, text.escape_debug());
+        link.send(
+            self.id.number,
+            Method::ChannelClose { code: refusal.code as u16, text: text.as_bytes(), class, method },
+        );
+        self.state = State::AwaitingCloseOk;
+        Ok(())
+    }
+}

@@ -1,0 +1,264 @@
+//! From a publish's three kinds of frame to one batch for each queue.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use leveret_broker::message::{BLOCK_BYTES, BlockBuilder, Message, MessageBlock, Properties};
+use leveret_broker::metadata::QueueId;
+use leveret_broker::queue::{ChannelId, Receipt, Request};
+use leveret_broker::{Code, Refusal};
+
+use super::confirms::{Confirms, push_number};
+use crate::amqp091::frame::{self, malformed};
+use crate::amqp091::link::Link;
+use crate::amqp091::method::Method;
+use crate::{Context, Outgoing};
+
+/// The length in front of an item in a block.
+const PREFIX_BYTES: usize = 4;
+/// Credit that a batch and each of its messages take beyond their bytes, so that floods of tiny ones are bounded too.
+const BATCH_OVERHEAD_BYTES: usize = 512;
+const MESSAGE_OVERHEAD_BYTES: usize = 16;
+/// A connection's unfinished messages may together be this large, or twice the largest allowed.
+const MAX_PARTIAL_BYTES: usize = 256 << 20;
+/// How far publishing may run ahead of a message that stays unconfirmed.
+const MAX_CONFIRM_SPAN: usize = 1 << 24;
+
+#[derive(Clone, Copy, Default)]
+enum Due {
+    #[default]
+    Method,
+    Header,
+    Body {
+        bytes: usize,
+    },
+}
+
+#[derive(Default)]
+struct OpenBatch {
+    blocks: BlockBuilder,
+    sequences: Vec<Range<u64>>,
+    credit_bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Publishing {
+    due: Due,
+    /// The message that is arriving, as it will be stored, behind room for its length.
+    item: Vec<u8>,
+    route_end: usize,
+    /// How much of `item` counts in the connection's unfinished bytes.
+    counted_bytes: usize,
+    is_mandatory: bool,
+    is_transient: bool,
+    open: BTreeMap<QueueId, OpenBatch>,
+    unstored: BTreeMap<u64, (QueueId, Vec<Range<u64>>)>,
+    batches_sent: u64,
+    confirms: Option<Confirms>,
+}
+
+impl Publishing {
+    pub fn select_confirms(&mut self) {
+        self.confirms.get_or_insert_with(Confirms::new);
+    }
+
+    pub fn is_all_stored(&self) -> bool {
+        self.unstored.is_empty()
+    }
+
+    pub fn has_unstored_for(&self, queue: QueueId) -> bool {
+        self.unstored.values().any(|(destination, _)| *destination == queue)
+    }
+
+    #[inline]
+    pub fn require_no_content_due(&self) -> Result<(), Refusal> {
+        if matches!(self.due, Due::Method) { Ok(()) } else { Err(self.unexpected("a method")) }
+    }
+
+    #[cold]
+    fn unexpected(&self, got: &str) -> Refusal {
+        let expected = match self.due {
+            Due::Method => "a method",
+            Due::Header => "a content header",
+            Due::Body { .. } => "a content body",
+        };
+        Code::UnexpectedFrame.because(format!("expected {expected}, got {got} instead"))
+    }
+
+    #[inline]
+    pub fn begin(&mut self, exchange: &[u8], key: &[u8], is_mandatory: bool) {
+        self.item.clear();
+        self.item.extend_from_slice(&[0; PREFIX_BYTES]);
+        Message::put_route(&mut self.item, exchange, key);
+        (self.due, self.route_end, self.is_mandatory) = (Due::Header, self.item.len(), is_mandatory);
+    }
+
+    #[inline]
+    pub fn header(
+        &mut self,
+        from: ChannelId,
+        payload: &[u8],
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<(), Refusal> {
+        let Due::Header = self.due else { return Err(self.unexpected("a content header")) };
+        let (body_bytes, encoded) = frame::parse_content_header(payload)?;
+        let limit = link.settings.max_message_bytes;
+        if body_bytes > limit as u64 {
+            let reason = format!("message size {body_bytes} is larger than configured max size {limit}");
+            return Err(Code::PreconditionFailed.because(reason));
+        }
+        let properties = Properties::parse(encoded).map_err(|cause| malformed("the message's properties", cause))?;
+        check_properties(&properties, &link.user)?;
+        self.is_transient = !properties.is_persistent();
+        Message::put_properties(&mut self.item, encoded);
+        self.expect_body(from, body_bytes as usize, link, cx)
+    }
+
+    #[inline]
+    pub fn body(&mut self, from: ChannelId, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let Due::Body { bytes: due } = self.due else { return Err(self.unexpected("a content body")) };
+        let Some(left) = due.checked_sub(payload.len()) else {
+            return Err(Code::FrameError.because("the body is longer than its content header says"));
+        };
+        if self.item.capacity() - self.item.len() < payload.len() {
+            // Memory follows the bytes that have come, not the size that was announced.
+            self.item.reserve_exact(due.min(8 * (self.item.len() + payload.len())));
+        }
+        self.item.extend_from_slice(payload);
+        self.expect_body(from, left, link, cx)
+    }
+
+    #[inline]
+    fn expect_body(&mut self, from: ChannelId, bytes: usize, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let counted = if bytes == 0 { 0 } else { self.item.len() };
+        link.partial_bytes = link.partial_bytes + counted - std::mem::replace(&mut self.counted_bytes, counted);
+        if bytes == 0 {
+            self.due = Due::Method;
+            return self.complete(from, link, cx);
+        }
+        self.due = Due::Body { bytes };
+        let limit = MAX_PARTIAL_BYTES.max(2 * link.settings.max_message_bytes);
+        if link.partial_bytes > limit {
+            return Err(
+                Code::ResourceError.because(format!("the connection's unfinished messages exceed {limit} bytes"))
+            );
+        }
+        Ok(())
+    }
+
+    fn message(&self) -> Result<Message<'_>, Refusal> {
+        Message::decode(&self.item[PREFIX_BYTES..]).map_err(|cause| malformed("the message", cause))
+    }
+
+    #[inline]
+    fn complete(&mut self, from: ChannelId, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let last = &link.last_route;
+        if last.metadata_version != cx.metadata_version || last.route != self.item[PREFIX_BYTES..self.route_end] {
+            self.route(link, cx)?;
+        }
+        if self.confirms.as_ref().is_some_and(|confirms| confirms.span() >= MAX_CONFIRM_SPAN) {
+            return Err(
+                Code::ResourceError.because(format!("a message is unconfirmed after {MAX_CONFIRM_SPAN} later ones"))
+            );
+        }
+        if link.last_route.queues.is_empty() && self.is_mandatory {
+            self.send_back(from.number, link)?;
+        }
+        let queues = &link.last_route.queues;
+        let sequence = self.confirms.as_mut().map(|confirms| confirms.published(queues.len()));
+        let credit_bytes = self.item.len() + MESSAGE_OVERHEAD_BYTES;
+        let shared = (self.item.len() > BLOCK_BYTES / 2).then(|| self.take_as_block());
+        for queue in queues {
+            // With one destination, what follows in the input very likely goes there too.
+            let expected_bytes = if queues.len() == 1 && self.open.len() <= 1 { link.input_ahead_bytes } else { 0 };
+            let batch = self.open.entry(*queue).or_default();
+            match &shared {
+                Some(block) => batch.blocks.push_block(block.clone()),
+                None => batch.blocks.push(&self.item[PREFIX_BYTES..], self.is_transient, expected_bytes),
+            }
+            if let Some(sequence) = sequence {
+                push_number(&mut batch.sequences, sequence);
+            }
+            batch.credit_bytes += credit_bytes;
+            link.unstored_bytes += credit_bytes;
+        }
+        Ok(())
+    }
+
+    /// A large message is a block by itself, which all its queues share.
+    fn take_as_block(&mut self) -> MessageBlock {
+        let mut item = std::mem::take(&mut self.item);
+        let length = (item.len() - PREFIX_BYTES) as u32;
+        item[..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+        MessageBlock { is_transient: self.is_transient, count: 1, bytes: Bytes::from(item) }
+    }
+
+    fn route(&self, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let (message, vhost) = (self.message()?, link.vhost(cx)?);
+        let headers =
+            || Properties::parse(message.properties).ok().and_then(|properties| properties.headers).unwrap_or_default();
+        let last = &mut link.last_route;
+        last.route.clear();
+        last.metadata_version = cx.metadata_version;
+        if !vhost.route(message.exchange, message.routing_key, headers, &mut last.queues)? {
+            last.route.extend_from_slice(&self.item[PREFIX_BYTES..self.route_end]);
+        }
+        Ok(())
+    }
+
+    fn send_back(&self, channel: u16, link: &mut Link) -> Result<(), Refusal> {
+        let Message { exchange, routing_key: key, properties, body } = self.message()?;
+        link.send(channel, Method::BasicReturn { code: 312, text: b"NO_ROUTE", exchange, key });
+        frame::put_content_header(link.output.open(), channel, body.len(), |out| out.extend_from_slice(properties));
+        frame::put_body(&mut link.output, channel, link.frame_max, body, None);
+        Ok(())
+    }
+
+    pub fn stored(&mut self, receipt: Receipt) {
+        if let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
+            confirms.stored(sequences);
+        }
+    }
+
+    pub fn send_gathered(&mut self, from: ChannelId, link: &mut Link) {
+        while let Some((queue, OpenBatch { blocks, sequences, credit_bytes })) = self.open.pop_first() {
+            self.batches_sent += 1;
+            self.unstored.insert(self.batches_sent, (queue, sequences));
+            link.unstored_bytes += BATCH_OVERHEAD_BYTES;
+            let receipt = Receipt { batch: self.batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES };
+            link.outgoing.push(Outgoing::Queue {
+                queue,
+                from,
+                request: Request::Publish { receipt, blocks: blocks.finish() },
+            });
+        }
+        if let Some(confirms) = &mut self.confirms {
+            confirms.drain(|tag, multiple| link.send(from.number, Method::BasicAck { tag, multiple }));
+        }
+    }
+
+    pub fn discard(self, link: &mut Link) {
+        link.partial_bytes -= self.counted_bytes;
+    }
+}
+
+/// Properties that ask the broker for something are honoured or refused.
+#[inline]
+fn check_properties(properties: &Properties<'_>, user: &str) -> Result<(), Refusal> {
+    let unsupported =
+        |what| Err(Code::NotImplemented.because(format!("{what} is not supported by this release of Leveret")));
+    if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) {
+        let claimed = String::from_utf8_lossy(claimed);
+        let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
+        return Err(Code::PreconditionFailed.because(reason));
+    }
+    if properties.expiration.is_some() {
+        return unsupported("the expiration property");
+    }
+    if properties.headers.is_some_and(|headers| headers.fields().any(|(name, _)| matches!(name, b"CC" | b"BCC"))) {
+        return unsupported("routing by the CC and BCC headers");
+    }
+    Ok(())
+}

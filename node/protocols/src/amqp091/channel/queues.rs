@@ -1,0 +1,145 @@
+//! Declaring, purging, deleting and getting from queues.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use bytes::Bytes;
+use leveret_broker::metadata::{Change, QueueDefinition, QueueId, QueueKind, arguments};
+use leveret_broker::queue::Request;
+use leveret_broker::{Code, Name, Refusal, Resource};
+
+use super::{Channel, Step, Then};
+use crate::Context;
+use crate::amqp091::link::Link;
+use crate::amqp091::method::Method;
+
+pub fn random_name(prefix: &str, cx: &Context<'_>) -> String {
+    let random = [(cx.random)().to_le_bytes(), (cx.random)().to_le_bytes()];
+    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random.as_flattened()))
+}
+
+/// A queue's or exchange's name. Line breaks are dropped, as RabbitMQ drops them.
+pub fn name_from(bytes: &[u8]) -> Result<Name, Refusal> {
+    match str::from_utf8(bytes) {
+        Ok(name) => Ok(name.replace(['\r', '\n'], "").into()),
+        Err(_) => Err(Code::PreconditionFailed.because(format!("name '{}' is not valid UTF-8", bytes.escape_ascii()))),
+    }
+}
+
+impl Channel {
+    /// An empty name stands for the queue that the channel declared last.
+    pub(super) fn queue_name(&self, name: &[u8]) -> Result<Name, Refusal> {
+        if name.is_empty() {
+            return self.last_declared.clone().ok_or_else(|| Code::NotFound.because("no previously declared queue"));
+        }
+        name_from(name)
+    }
+
+    pub(super) fn existing_queue<'a>(
+        &self,
+        name: &[u8],
+        link: &Link,
+        cx: &Context<'a>,
+    ) -> Result<&'a Arc<QueueDefinition>, Refusal> {
+        let queue = link.vhost(cx)?.queue(&self.queue_name(name)?)?;
+        queue.check_access(&link.vhost, link.connection).map(|()| queue)
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        method: Method<'_>,
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<Step, Refusal> {
+        let Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments, .. } = method
+        else {
+            return Ok(Step::Done);
+        };
+        if passive {
+            let queue = self.existing_queue(queue, link, cx)?;
+            return Ok(self.ask(
+                queue.id,
+                Request::Count,
+                Then::QueueDeclared { name: queue.name.clone(), no_wait },
+                link,
+            ));
+        }
+        let given = name_from(queue)?;
+        let is_server_named = given.is_empty();
+        Resource::queue(&link.vhost, &given).require_unreserved_name()?;
+        let name = if is_server_named { random_name("amq.gen-", cx).into() } else { given };
+        let resource = Resource::queue(&link.vhost, &name);
+        // Only a classic queue can be short-lived, so such a one is classic whatever the default.
+        let is_short_lived = exclusive || auto_delete || !durable || is_server_named;
+        let default_kind = if is_short_lived { QueueKind::Classic } else { link.settings.default_queue_kind };
+        let kind = arguments::queue_kind(resource, arguments)?.unwrap_or(default_kind);
+        let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
+        let definition = QueueDefinition {
+            id: QueueId::default(),
+            name: name.clone(),
+            kind,
+            durable,
+            auto_delete,
+            owner,
+            arguments,
+        };
+
+        let then = Then::QueueDeclared { name: name.clone(), no_wait };
+        if let Ok(existing) = link.vhost(cx)?.queue(&name) {
+            existing.check_equivalent(&link.vhost, &definition)?;
+            definition.check(&link.vhost)?;
+            return Ok(self.ask(existing.id, Request::Count, then, link));
+        }
+        definition.check(&link.vhost)?;
+        if is_server_named && kind != QueueKind::Classic {
+            return Err(Code::PreconditionFailed.because(format!("Cannot declare a server-named queue of type {kind}")));
+        }
+        link.has_exclusive_queues |= exclusive;
+        Ok(self.propose(Change::DeclareQueue(definition), then, link))
+    }
+
+    pub(super) fn purge(
+        &mut self,
+        queue: &[u8],
+        no_wait: bool,
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<Step, Refusal> {
+        let queue = refuse_stream("queue.purge", self.existing_queue(queue, link, cx)?, link)?;
+        Ok(self.ask(queue, Request::Purge, Then::Purged { no_wait }, link))
+    }
+
+    pub(super) fn get(
+        &mut self,
+        queue: &[u8],
+        no_ack: bool,
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<Step, Refusal> {
+        let queue = refuse_stream("basic.get", self.existing_queue(queue, link, cx)?, link)?;
+        Ok(self.ask(queue, Request::Get, Then::Got { queue, no_ack }, link))
+    }
+
+    pub(super) fn delete_queue(
+        &mut self,
+        queue: &[u8],
+        request: Request,
+        no_wait: bool,
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<Step, Refusal> {
+        let Ok(queue) = link.vhost(cx)?.queue(&self.queue_name(queue)?) else {
+            return Ok(self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: 0 }), link));
+        };
+        queue.check_access(&link.vhost, link.connection)?;
+        Ok(self.ask(queue.id, request, Then::Deleted { no_wait }, link))
+    }
+}
+
+fn refuse_stream(method: &str, queue: &QueueDefinition, link: &Link) -> Result<QueueId, Refusal> {
+    if queue.kind == QueueKind::Stream {
+        let stream = Resource::queue(&link.vhost, &queue.name);
+        return Err(Code::NotImplemented.because(format!("{method} not supported by stream queues {stream}")));
+    }
+    Ok(queue.id)
+}

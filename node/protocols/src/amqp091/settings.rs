@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use leveret_broker::metadata::QueueKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    AmqPlain,
+    Anonymous,
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::Anonymous => "ANONYMOUS",
+        }
+    }
+}
+
+/// What all of a node's sessions share. Holds a password, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Settings {
+    pub cluster_name: String,
+    /// Added to, or replacing, the announced ones.
+    pub server_properties: Vec<(String, String)>,
+    pub mechanisms: Vec<Mechanism>,
+    /// The user and password that ANONYMOUS stands for.
+    pub anonymous_login: Option<(String, String)>,
+    pub loopback_users: Vec<String>,
+    pub handshake_timeout: Duration,
+    pub heartbeat_seconds: u16,
+    pub initial_frame_max: u32,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub max_message_bytes: usize,
+    pub max_consumers_per_channel: Option<usize>,
+    pub default_queue_kind: QueueKind,
+}
+
+/// RabbitMQ's defaults.
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cluster_name: "leveret".to_owned(),
+            server_properties: Vec::new(),
+            mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous],
+            anonymous_login: Some(("guest".to_owned(), "guest".to_owned())),
+            loopback_users: vec!["guest".to_owned()],
+            handshake_timeout: Duration::from_secs(10),
+            heartbeat_seconds: 60,
+            initial_frame_max: 8192,
+            frame_max: 131_072,
+            channel_max: 2047,
+            max_message_bytes: 16 << 20,
+            max_consumers_per_channel: None,
+            default_queue_kind: QueueKind::Classic,
+        }
+    }
+}

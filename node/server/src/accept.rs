@@ -1,0 +1,57 @@
+//! Accepting connections and sharing them out among the shards.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::select;
+use leveret_engine::seam::{self, Listener};
+
+use crate::node::Letter;
+use crate::shard::Shard;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
+    // From a random start, so that no id comes again after a restart.
+    let serial = Rc::new(Cell::new(seam::random() >> 16));
+    for listener in listeners {
+        let (shard, serial) = (shard.clone(), serial.clone());
+        seam::spawn(async move {
+            let stopping = shard.progress.until(|progress| progress.should_stop.get());
+            select(pin!(stopping), pin!(accept(&shard, listener, &serial))).await;
+        });
+    }
+}
+
+async fn accept(shard: &Rc<Shard>, mut listener: Box<dyn Listener>, serial: &Cell<u64>) {
+    let node = &shard.node;
+    let load = |shard: &usize| node.connections[*shard].load(Ordering::Relaxed);
+    loop {
+        match poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok((_, peer))
+                if (0..node.shards()).map(|shard| load(&shard)).sum::<usize>() >= node.settings.max_connections =>
+            {
+                tracing::warn!(
+                    "refused {peer}: the node has its limit of {} connections",
+                    node.settings.max_connections
+                );
+            }
+            Ok((socket, peer)) => {
+                let chosen = (0..node.shards()).min_by_key(load).unwrap_or(shard.index);
+                node.connections[chosen].fetch_add(1, Ordering::Relaxed);
+                let id = serial.replace(serial.get() + 1) * node.shards() as u64 + chosen as u64;
+                shard.send(chosen, Letter::Connection { id, socket, peer });
+                shard.post();
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                seam::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+        seam::yield_now().await;
+    }
+}

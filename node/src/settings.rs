@@ -1,0 +1,65 @@
+//! From the configuration file and the machine to what the server runs with.
+
+use std::path::PathBuf;
+
+use leveret_broker::metadata::{Hashing, QueueKind};
+use leveret_config::{Config, Limit, Mechanism, PasswordHashing, QueueType};
+use leveret_protocols::amqp091;
+use leveret_server::{FirstStart, Settings};
+
+use crate::{allocator, machine};
+
+/// Descriptors that connections may not use up: rings, journals, and the segments that compaction reads.
+const FILES_KEPT_PER_SHARD: u64 = 64;
+
+pub fn for_server(config: Config, data_directory: PathBuf, node_name: String, shards: usize) -> Settings {
+    let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
+    let bytes = |limit| match limit {
+        Limit::Relative(share) => (memory_bytes as f64 * share) as u64,
+        Limit::Bytes(bytes) => bytes,
+    };
+    let files = machine::raise_file_limit();
+    let files_for_connections = files.saturating_sub(FILES_KEPT_PER_SHARD * (shards as u64 + 1)).max(files / 4);
+    let mechanism = |mechanism: &Mechanism| match mechanism {
+        Mechanism::Plain => amqp091::Mechanism::Plain,
+        Mechanism::AmqPlain => amqp091::Mechanism::AmqPlain,
+        Mechanism::Anonymous => amqp091::Mechanism::Anonymous,
+    };
+    Settings {
+        data_directory,
+        amqp: amqp091::Settings {
+            cluster_name: config.cluster_name.unwrap_or(node_name),
+            server_properties: config.server_properties,
+            mechanisms: config.auth_mechanisms.iter().map(mechanism).collect(),
+            anonymous_login: config.anonymous_login,
+            loopback_users: config.loopback_users,
+            handshake_timeout: config.handshake_timeout,
+            heartbeat_seconds: config.heartbeat_seconds,
+            initial_frame_max: config.initial_frame_max,
+            frame_max: config.frame_max,
+            channel_max: config.channel_max,
+            max_message_bytes: config.max_message_size,
+            max_consumers_per_channel: config.consumer_max_per_channel,
+            default_queue_kind: match config.default_queue_type {
+                QueueType::Classic => QueueKind::Classic,
+                QueueType::Quorum => QueueKind::Quorum,
+                QueueType::Stream => QueueKind::Stream,
+            },
+        },
+        first_start: FirstStart {
+            vhost: config.default_vhost,
+            user: config.default_user,
+            password: config.default_pass,
+            tags: config.default_user_tags,
+            hashing: match config.password_hashing {
+                PasswordHashing::Sha256 => Hashing::Sha256,
+                PasswordHashing::Sha512 => Hashing::Sha512,
+            },
+        },
+        max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),
+        journal_bytes: config.journal_max_bytes,
+        memory_limit_bytes: bytes(config.memory_high_watermark),
+        disk_free_limit_bytes: bytes(config.disk_free_limit),
+        release_memory: allocator::release_memory,
+    }
+}

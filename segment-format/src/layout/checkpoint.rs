@@ -1,0 +1,118 @@
+//! The checkpoint: everything about a store that its journal files no longer have to say.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, Members, Position, Vote};
+use super::file::{FileError, FileId, FileKind, decode_document};
+use super::index::Run;
+use super::{LogId, Numbers, numbers_as_bytes};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Of the two copies, the one with the higher serial is the newer.
+    pub serial: u64,
+    /// Raised at each start: the term of the unreplicated logs.
+    pub term: u64,
+    pub salt: u64,
+    pub next_file: u64,
+    /// Journal writes up to this one were synced, are reflected here, and are read only for their blocks.
+    pub replay_after: u64,
+    pub sealed: Vec<SealedJournal>,
+    /// This journal file and all later ones are replayed to their ends.
+    pub open_from: FileId,
+    pub segments: Vec<SegmentInfo>,
+    pub logs: Vec<LogState>,
+}
+
+impl Checkpoint {
+    /// Picks the newer readable copy, and says which of the two that was.
+    pub fn newest(copies: [&[u8]; 2]) -> Result<(Self, usize), (FileError, usize)> {
+        match copies.map(|copy| decode_document::<Self>(FileKind::Checkpoint, copy)) {
+            [Err(newer @ FileError::Newer(_)), _] => Err((newer, 0)),
+            [_, Err(newer @ FileError::Newer(_))] => Err((newer, 1)),
+            [Ok(first), Ok(second)] if second.serial > first.serial => Ok((second, 1)),
+            [Ok(first), _] => Ok((first, 0)),
+            [_, Ok(second)] => Ok((second, 1)),
+            [Err(error), Err(_)] => Err((error, 0)),
+        }
+    }
+
+    /// How much of a file belongs to the journal, if any does.
+    pub fn journal_end(&self, file: FileId) -> Option<u32> {
+        let open = (file.began_as_journal() && file >= self.open_from).then_some(u32::MAX);
+        self.sealed.iter().find(|sealed| sealed.file == file).map(|sealed| sealed.end).or(open)
+    }
+}
+
+/// A journal file that takes no more writes. Whatever lies beyond `end` was never confirmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedJournal {
+    pub file: FileId,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SegmentInfo {
+    pub file: FileId,
+    pub file_bytes: u64,
+    /// The sum of its runs' bytes when it was made.
+    pub item_bytes: u64,
+    /// It is compressed, or was found not to be worth it.
+    pub compression_tried: bool,
+}
+
+/// Says whose a log is, for people.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub kind: String,
+    pub vhost: String,
+    pub name: String,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { kind, .. } if kind.is_empty() => f.write_str("an unnamed log"),
+            Self { kind, name, .. } if name.is_empty() => write!(f, "the {kind} log"),
+            Self { name, vhost, .. } => {
+                write!(f, "queue `{}` in vhost `{}`", name.escape_debug(), vhost.escape_debug())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LogState {
+    pub id: LogId,
+    pub label: Label,
+    pub vote: Option<Vote>,
+    /// The last entry that `members`, `live` and `snapshot` reflect.
+    pub applied: Option<Position>,
+    pub members: Option<(Position, Members)>,
+    pub time_ms: u64,
+    /// The number of the first item in `tail`.
+    pub next_item: u64,
+    /// Where the last entry that had items began.
+    pub last_batch: u64,
+    #[serde(with = "numbers_as_bytes")]
+    pub live: Numbers,
+    /// The owner's state machine.
+    pub snapshot: Bytes,
+    pub runs: Vec<Run>,
+    /// The entries after `applied`.
+    pub tail: Vec<Entry>,
+}
+
+impl LogState {
+    pub fn last(&self) -> Option<Position> {
+        self.tail.last().map(|entry| entry.position).or(self.applied)
+    }
+
+    /// What is live once the whole tail has been applied.
+    pub fn live_after_tail(&self) -> Numbers {
+        self.tail.iter().fold(self.live.clone(), |live, entry| (live | &entry.stored) - &entry.released)
+    }
+}

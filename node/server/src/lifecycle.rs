@@ -97,7 +97,7 @@ async fn open_store(
     is_metadata: bool,
 ) -> Result<Rc<Store>, NodeError> {
     let (settings, stores) = (&shard.node.settings, directory.stores() as u64);
-    let (failing, node) = (shard.clone(), shard.node.clone());
+    let (failing, node) = (Rc::downgrade(shard), shard.node.clone());
     let options = StoreOptions {
         journal_bytes: (settings.journal_bytes / stores).min(if is_metadata {
             MAX_METADATA_JOURNAL_BYTES
@@ -113,7 +113,11 @@ async fn open_store(
             true => _ = node.starved_stores.fetch_add(1, Ordering::Relaxed),
             false => _ = node.starved_stores.fetch_sub(1, Ordering::Relaxed),
         }),
-        on_failure: Rc::new(move |error| failing.fail(error)),
+        on_failure: Rc::new(move |error| {
+            if let Some(shard) = failing.upgrade() {
+                shard.fail(error);
+            }
+        }),
     };
     Ok(Store::open(folder, options).await?)
 }

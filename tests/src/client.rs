@@ -1,0 +1,203 @@
+//! A small AMQP 0-9-1 client with one channel.
+
+use std::future::poll_fn;
+use std::io::IoSlice;
+
+use leveret_broker::message::{Properties, Table, TableBuilder, Value};
+use leveret_engine::seam::Socket;
+use leveret_protocols::Output;
+use leveret_protocols::amqp091::frame::{self, Kind, PROTOCOL_HEADER, Parsed};
+use leveret_protocols::amqp091::method::Method;
+
+use crate::net::SimSocket;
+
+const FRAME_MAX: u32 = 8192;
+
+/// Why the client can go no further.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ended {
+    HungUp,
+    Closed(u16, String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub tag: u64,
+    pub is_redelivered: bool,
+    pub stream_offset: Option<i64>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Incoming {
+    Delivery(Delivery),
+    Confirm { tag: u64, multiple: bool },
+    Blocked(String),
+    Unblocked,
+    Declared { messages: u32 },
+    OtherReply,
+}
+
+pub struct Client {
+    socket: SimSocket,
+    input: Vec<u8>,
+}
+
+impl Client {
+    pub(crate) async fn open(socket: SimSocket) -> Result<Self, Ended> {
+        let mut client = Self { socket, input: Vec::new() };
+        client.write(PROTOCOL_HEADER).await?;
+        client.next().await?;
+        let yes = Value::Bool(true);
+        let capabilities =
+            TableBuilder::default().with("connection.blocked", yes).with("authentication_failure_close", yes);
+        let properties = TableBuilder::default().with("capabilities", Value::Table(capabilities.table()));
+        let (client_properties, response) = (properties.table(), b"\0guest\0guest");
+        client
+            .send_on(
+                0,
+                Method::ConnectionStartOk { client_properties, mechanism: b"PLAIN", response, locale: b"en_US" },
+            )
+            .await?;
+        client.next().await?;
+        client.send_on(0, Method::ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat: 0 }).await?;
+        client.send_on(0, Method::ConnectionOpen { vhost: b"/", reserved: b"", insist: false }).await?;
+        client.next().await?;
+        client.call(Method::ChannelOpen { reserved: b"" }).await?;
+        client.call(Method::ConfirmSelect { no_wait: false }).await?;
+        Ok(client)
+    }
+
+    pub async fn send(&mut self, method: Method<'_>) -> Result<(), Ended> {
+        self.send_on(1, method).await
+    }
+
+    /// Returns the reply, passing over deliveries that come first.
+    pub async fn call(&mut self, method: Method<'_>) -> Result<Incoming, Ended> {
+        self.send(method).await?;
+        loop {
+            if let reply @ (Incoming::Declared { .. } | Incoming::OtherReply) = self.next().await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Returns how many messages are ready. With no `kind`, the queue must exist.
+    pub async fn declare(&mut self, queue: &str, kind: Option<&str>) -> Result<u32, Ended> {
+        let arguments = TableBuilder::default().with("x-queue-type", Value::Text(kind.unwrap_or_default().as_bytes()));
+        let (queue, passive, arguments) = (queue.as_bytes(), kind.is_none(), arguments.table());
+        let declare = Method::QueueDeclare {
+            ticket: 0,
+            queue,
+            passive,
+            durable: true,
+            exclusive: false,
+            auto_delete: false,
+            no_wait: false,
+            arguments,
+        };
+        match self.call(declare).await? {
+            Incoming::Declared { messages } => Ok(messages),
+            other => panic!("expected declare-ok, got {other:?}"),
+        }
+    }
+
+    pub async fn consume(&mut self, queue: &str, prefetch: u16, is_stream: bool) -> Result<(), Ended> {
+        self.call(Method::BasicQos { prefetch_bytes: 0, prefetch, global: false }).await?;
+        let from_first = TableBuilder::default().with("x-stream-offset", Value::Text(b"first"));
+        let (queue, arguments) = (queue.as_bytes(), if is_stream { from_first.table() } else { Table::default() });
+        self.call(Method::BasicConsume {
+            ticket: 0,
+            queue,
+            tag: b"",
+            no_local: false,
+            no_ack: false,
+            exclusive: false,
+            no_wait: false,
+            arguments,
+        })
+        .await
+        .map(drop)
+    }
+
+    pub async fn publish(&mut self, queue: &str, body: &[u8], is_persistent: bool) -> Result<(), Ended> {
+        let mut output = Output::default();
+        let publish = Method::BasicPublish {
+            ticket: 0,
+            exchange: b"",
+            key: queue.as_bytes(),
+            mandatory: false,
+            immediate: false,
+        };
+        frame::put_method(output.open(), 1, &publish);
+        frame::put_content_header(output.open(), 1, body.len(), |out| {
+            out.extend([0x10, 0, 1 + u8::from(is_persistent)])
+        });
+        frame::put_body(&mut output, 1, FRAME_MAX, body, None);
+        self.write(output.open()).await
+    }
+
+    pub async fn close_channel(&mut self) -> Result<(), Ended> {
+        self.call(Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 }).await.map(drop)
+    }
+
+    pub async fn next(&mut self) -> Result<Incoming, Ended> {
+        let text = |text: &[u8]| String::from_utf8_lossy(text).into_owned();
+        Ok(match Method::decode(&self.frame(Kind::Method).await?).unwrap() {
+            Method::BasicDeliver { tag, redelivered, .. } => Incoming::Delivery(self.content(tag, redelivered).await?),
+            Method::BasicAck { tag, multiple } => Incoming::Confirm { tag, multiple },
+            Method::ConnectionBlocked { reason } => Incoming::Blocked(text(reason)),
+            Method::ConnectionUnblocked {} => Incoming::Unblocked,
+            Method::QueueDeclareOk { messages, .. } => Incoming::Declared { messages },
+            Method::ConnectionClose { code, text: why, .. } | Method::ChannelClose { code, text: why, .. } => {
+                return Err(Ended::Closed(code, text(why)));
+            }
+            _ => Incoming::OtherReply,
+        })
+    }
+
+    async fn content(&mut self, tag: u64, is_redelivered: bool) -> Result<Delivery, Ended> {
+        let header = self.frame(Kind::Header).await?;
+        let (length, properties) = frame::parse_content_header(&header).unwrap();
+        let stream_offset =
+            match Properties::parse(properties).unwrap().headers.and_then(|headers| headers.get("x-stream-offset")) {
+                Some(Value::Integer(offset)) => Some(offset),
+                _ => None,
+            };
+        let mut body = Vec::new();
+        while body.len() < length as usize {
+            body.extend(self.frame(Kind::Body).await?);
+        }
+        Ok(Delivery { tag, is_redelivered, stream_offset, body })
+    }
+
+    async fn frame(&mut self, kind: Kind) -> Result<Vec<u8>, Ended> {
+        loop {
+            if let Parsed::Frame(frame) = frame::parse(&self.input, FRAME_MAX).unwrap() {
+                assert_eq!(frame.kind, kind);
+                let payload = frame.payload.to_vec();
+                self.input.drain(..frame.encoded_len());
+                return Ok(payload);
+            }
+            let mut buffer = [0; FRAME_MAX as usize];
+            match poll_fn(|cx| self.socket.poll_read(cx, &mut buffer)).await {
+                Ok(0) | Err(_) => return Err(Ended::HungUp),
+                Ok(read) => self.input.extend_from_slice(&buffer[..read]),
+            }
+        }
+    }
+
+    async fn send_on(&mut self, channel: u16, method: Method<'_>) -> Result<(), Ended> {
+        let mut bytes = Vec::new();
+        frame::put_method(&mut bytes, channel, &method);
+        self.write(&bytes).await
+    }
+
+    async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Ended> {
+        while !bytes.is_empty() {
+            let written = poll_fn(|cx| self.socket.poll_write(cx, &[IoSlice::new(bytes)])).await;
+            bytes = &bytes[written.map_err(|_| Ended::HungUp)?..];
+        }
+        Ok(())
+    }
+}

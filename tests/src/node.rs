@@ -1,0 +1,101 @@
+//! A node inside the simulation.
+
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use leveret_broker::metadata::Hashing;
+use leveret_engine::seam::Platform;
+use leveret_engine::seam::channel::Inbox;
+use leveret_server::{FirstStart, Node, NodeError, Settings};
+
+use crate::net::{Port, SimDoorbell};
+use crate::scheduler::LaneId;
+use crate::{Client, Ended, Simulation};
+
+pub(crate) const DATA: &str = "/data";
+
+/// The defaults, but with journal files of 64 KiB and little memory, so that a short run meets every kind of upkeep.
+pub fn settings() -> Settings {
+    let (vhost, user, password) = ("/".to_owned(), "guest".to_owned(), "guest".to_owned());
+    Settings {
+        data_directory: DATA.into(),
+        amqp: Default::default(),
+        first_start: FirstStart { vhost, user, password, tags: Vec::new(), hashing: Hashing::Sha256 },
+        max_connections: usize::MAX,
+        journal_bytes: 512 << 10,
+        memory_limit_bytes: 512 << 10,
+        disk_free_limit_bytes: 0,
+        release_memory: || {},
+    }
+}
+
+pub struct SimNode {
+    simulation: Rc<Simulation>,
+    node: Arc<Node>,
+    lanes: Vec<LaneId>,
+    port: Port,
+    outcomes: Rc<Inbox<Result<(), NodeError>>>,
+}
+
+impl SimNode {
+    pub fn start(simulation: &Rc<Simulation>) -> Self {
+        Self::start_with(simulation, 2, settings())
+    }
+
+    pub fn start_with(simulation: &Rc<Simulation>, shards: usize, settings: Settings) -> Self {
+        let node = Node::new(settings, (0..shards).map(|_| Box::new(SimDoorbell::default()) as _).collect());
+        let (port, outcomes) = (Port::default(), Rc::<Inbox<_>>::default());
+        let start_shard = |index| {
+            let (lane, node, outcomes) = (simulation.new_lane(), node.clone(), outcomes.clone());
+            let listener = (index == 0).then(|| port.listener());
+            lane.spawn(Box::pin(async move {
+                outcomes.push(match listener {
+                    Some(listener) => node.run_first_shard(vec![listener], || {}).await,
+                    None => node.run_other_shard(index).await,
+                });
+            }));
+            lane.id
+        };
+        let lanes = (0..shards).map(start_shard).collect();
+        Self { simulation: simulation.clone(), node, lanes, port, outcomes }
+    }
+
+    /// A logged-in client with one channel open.
+    pub async fn connect(&self) -> Result<Client, Ended> {
+        self.connect_from(Ipv4Addr::LOCALHOST).await
+    }
+
+    pub async fn connect_from(&self, address: Ipv4Addr) -> Result<Client, Ended> {
+        Client::open(self.port.connect(address)).await
+    }
+
+    /// Ends the process, and with it any write in the middle.
+    pub fn kill(&self) {
+        self.simulation.end_lanes(&self.lanes);
+        self.simulation.disk.interrupt(false);
+    }
+
+    pub fn cut_power(&self) {
+        self.simulation.end_lanes(&self.lanes);
+        self.simulation.disk.interrupt(true);
+    }
+
+    pub async fn stop(&self) {
+        self.node.stop();
+        self.exit().await.expect("a clean stop");
+    }
+
+    /// Waits for the process to end: at the first shard that fails, or when all have stopped.
+    pub async fn exit(&self) -> Result<(), NodeError> {
+        let mut outcome = Ok(());
+        for _ in &self.lanes {
+            outcome = self.outcomes.next().await;
+            if outcome.is_err() {
+                break;
+            }
+        }
+        self.kill();
+        outcome
+    }
+}

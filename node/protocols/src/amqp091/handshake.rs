@@ -75,7 +75,7 @@ pub fn log_in(
         credentials(mechanism, response, &settings).ok_or_else(|| refused("the response is malformed".to_owned()))?;
     let name = String::from_utf8_lossy(name);
     let user = cx.metadata.user(&name).filter(|user| user.password.matches(password));
-    let user = user.ok_or_else(|| refused(format!("no user {name:.255?} with that password")))?;
+    let user = user.ok_or_else(|| refused(format!("no user {name:?} with that password")))?;
     if !is_loopback && settings.loopback_users.iter().any(|restricted| *restricted == name) {
         return Err(refused(format!("user {name:?} can only connect via localhost")));
     }

@@ -23,8 +23,10 @@ use crate::{Context, Outgoing, Output};
 
 /// How long a client has to answer a close, and to read what was sent last.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer after its own close, whose answer may be behind many deliveries.
+const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum State {
     AwaitingHeader,
     AwaitingStartOk,
@@ -127,7 +129,7 @@ impl Session {
 
     pub fn tick(&mut self, cx: &Context<'_>) {
         if self.deadline.is_some_and(|deadline| deadline <= cx.now) {
-            if !matches!(self.state, State::AwaitingCloseOk | State::Ended) {
+            if self.state < State::Running {
                 tracing::warn!("the handshake timed out");
             }
             return self.abort(cx);
@@ -166,7 +168,9 @@ impl Session {
                 (0, 0),
                 cx,
             ),
-            State::Draining | State::Releasing | State::AwaitingCloseOk | State::Ended => {}
+            State::Draining | State::Releasing | State::AwaitingCloseOk | State::Ended => {
+                self.deadline = self.deadline.into_iter().chain([cx.now + CLOSE_TIMEOUT]).min();
+            }
             _ => self.abort(cx),
         }
     }
@@ -360,7 +364,9 @@ impl Session {
 
     fn confirm_close(&mut self, cx: &Context<'_>) {
         self.link.send(0, Method::ConnectionCloseOk {});
+        let set_by_shutdown = self.deadline;
         self.end(cx);
+        self.deadline = set_by_shutdown.or(Some(cx.now + CLOSE_OK_TIMEOUT));
     }
 
     pub(super) fn fail(&mut self, refusal: &Refusal, (class, method): MethodId, cx: &Context<'_>) {
@@ -369,8 +375,8 @@ impl Session {
         }
         let text = reply_text(refusal);
         match refusal.code {
-            Code::ConnectionForced => tracing::info!("closing the connection: {}", text.escape_debug()),
-            _ => tracing::warn!("closing the connection: {}", text.escape_debug()),
+            Code::ConnectionForced => tracing::info!("closing the connection: {text:?}"),
+            _ => tracing::warn!("closing the connection: {text:?}"),
         }
         self.end(cx);
         self.link.send(0, Method::ConnectionClose { code: refusal.code as u16, text: text.as_bytes(), class, method });

@@ -46,15 +46,6 @@ pub struct Consuming {
 }
 
 impl Consuming {
-    /// As in RabbitMQ, setting the limit for each consumer lifts the shared one.
-    pub fn set_prefetch(&mut self, prefetch: u16, is_global: bool) {
-        let limit = (prefetch > 0).then_some(prefetch);
-        self.shared.set_limit(limit.filter(|_| is_global).map(u64::from));
-        if !is_global {
-            self.prefetch = limit;
-        }
-    }
-
     #[inline]
     pub fn settle(&mut self, tag: u64, multiple: bool, requeue: bool) -> Result<(), Refusal> {
         let settled = |source: Source, numbers: Range<u64>| {
@@ -129,6 +120,23 @@ impl Consuming {
 }
 
 impl Channel {
+    /// As in RabbitMQ, setting the limit for each consumer lifts the shared one.
+    pub(super) fn qos(&mut self, prefetch: u16, is_global: bool, link: &mut Link) -> Step {
+        let (consuming, limit) = (&mut self.consuming, (prefetch > 0).then_some(prefetch));
+        if !is_global {
+            consuming.prefetch = limit;
+        }
+        let concerns_consumers = consuming.shared.set_limit(limit.filter(|_| is_global).map(u64::from));
+        if !concerns_consumers || consuming.consumers.is_empty() {
+            return self.reply(Some(Method::BasicQosOk {}), link);
+        }
+        // Waiting for the queues puts the limit in force by `qos-ok`, and keeps a flood of changes from piling up.
+        consuming.send_gathered(self.id, link);
+        let queues: BTreeSet<QueueId> = consuming.consumers.values().map(|consumer| consumer.queue).collect();
+        self.ask_all(&queues, Request::Count, link);
+        Step::AskedAll(queues.len(), Then::LimitSet)
+    }
+
     pub(super) fn consume(&mut self, method: Method<'_>, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
         let Method::BasicConsume { queue, tag, no_ack, exclusive, no_wait, arguments, .. } = method else {
             return Ok(Step::Done);

@@ -10,7 +10,7 @@ mod shared_prefetch;
 mod topology;
 mod unacked;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use leveret_broker::metadata::{Change, Command, Outcome, QueueId};
@@ -39,6 +39,8 @@ enum Step {
     /// It must wait for the channel's earlier publishes to be stored, and then be tried again.
     AfterPublishes,
     Asked(Then),
+    /// It has asked this many queues, and only the last answer counts.
+    AskedAll(usize, Then),
 }
 
 /// What to do with the answer.
@@ -50,7 +52,8 @@ enum Then {
     Consuming { id: ConsumerId, no_wait: bool },
     Cancelled { id: ConsumerId, tag: Bytes, no_wait: bool },
     Got { queue: QueueId, no_ack: bool },
-    Detached { answers_left: usize, is_answer: bool },
+    LimitSet,
+    Detached { is_answer: bool },
 }
 
 enum State {
@@ -60,6 +63,7 @@ enum State {
     AwaitingAnswer {
         then: Then,
         method: Bytes,
+        answers_left: usize,
     },
     /// The broker has closed the channel, and ignores it until the client agrees.
     AwaitingCloseOk,
@@ -127,7 +131,10 @@ impl Channel {
             Notice::Recalled(id) => self.consuming.shared.recalled(id),
             Notice::Cancelled(id) => self.cancelled_by_broker(id, link),
             Notice::Answer(answer) => match std::mem::replace(&mut self.state, State::Ready) {
-                State::AwaitingAnswer { then, method } => {
+                State::AwaitingAnswer { then, method, answers_left: left @ 2.. } => {
+                    self.state = State::AwaitingAnswer { then, method, answers_left: left - 1 };
+                }
+                State::AwaitingAnswer { then, method, .. } => {
                     let id = id_of(&method);
                     self.answered(then, method, answer, link).or_else(|refusal| self.refuse(refusal, id, link))?;
                 }
@@ -240,7 +247,10 @@ impl Channel {
         let method = || payload.map(Bytes::copy_from_slice);
         match step {
             Step::Done => {}
-            Step::Asked(then) => self.state = State::AwaitingAnswer { then, method: method().unwrap_or_default() },
+            Step::Asked(then) => self.take_step(Step::AskedAll(1, then), payload, link),
+            Step::AskedAll(answers_left, then) => {
+                self.state = State::AwaitingAnswer { then, method: method().unwrap_or_default(), answers_left };
+            }
             Step::AfterPublishes => {
                 self.state = State::AwaitingPublishes;
                 method().into_iter().for_each(|method| self.try_again(method, link));
@@ -271,10 +281,7 @@ impl Channel {
             Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link, cx),
             Method::ChannelClose { .. } => return Ok(self.close(true, link)),
 
-            Method::BasicQos { prefetch_bytes: 0, prefetch, global } => {
-                self.consuming.set_prefetch(prefetch, global);
-                Some(Method::BasicQosOk {})
-            }
+            Method::BasicQos { prefetch_bytes: 0, prefetch, global } => return Ok(self.qos(prefetch, global, link)),
             Method::BasicRecover { requeue: true } | Method::BasicRecoverAsync { requeue: true } => {
                 self.consuming.settle(0, true, true)?;
                 matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {})
@@ -321,6 +328,14 @@ impl Channel {
         Step::Asked(then)
     }
 
+    fn ask_all(&self, queues: &BTreeSet<QueueId>, request: Request, link: &mut Link) {
+        link.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
+            queue,
+            from: self.id,
+            request: request.clone(),
+        }));
+    }
+
     fn propose(&self, change: Change, then: Then, link: &mut Link) -> Step {
         link.outgoing
             .push(Outgoing::Metadata { from: self.id, command: Command::Change { vhost: link.vhost.clone(), change } });
@@ -330,13 +345,8 @@ impl Channel {
     fn answered(&mut self, then: Then, method: Bytes, answer: Answer, link: &mut Link) -> Result<(), Refusal> {
         let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         match (then, answer) {
-            (Then::Detached { answers_left: 1, is_answer }, _) => self.finish_closing(is_answer, link),
-            (Then::Detached { answers_left, is_answer }, _) => {
-                self.state = State::AwaitingAnswer {
-                    then: Then::Detached { answers_left: answers_left - 1, is_answer },
-                    method,
-                };
-            }
+            (Then::Detached { is_answer }, _) => self.finish_closing(is_answer, link),
+            (Then::LimitSet, _) => link.send(self.id.number, Method::BasicQosOk {}),
             (Then::Cancelled { id, tag, no_wait }, _) => {
                 self.consuming.remove(id);
                 self.reply((!no_wait).then_some(Method::BasicCancelOk { tag: &tag }), link);
@@ -387,7 +397,7 @@ impl Channel {
                 self.finish_closing(is_answer, link);
                 Step::Done
             }
-            answers_left => Step::Asked(Then::Detached { answers_left, is_answer }),
+            queues => Step::AskedAll(queues, Then::Detached { is_answer }),
         }
     }
 
@@ -404,11 +414,7 @@ impl Channel {
         if let State::AwaitingAnswer { then: Then::Got { queue, .. }, .. } = self.state {
             queues.insert(queue);
         }
-        link.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
-            queue,
-            from: self.id,
-            request: Request::Detach,
-        }));
+        self.ask_all(&queues, Request::Detach, link);
         queues.len()
     }
 
@@ -419,7 +425,7 @@ impl Channel {
         }
         self.detach(link);
         let text = reply_text(&refusal);
-        tracing::warn!("closing channel {}: {}", self.id.number, text.escape_debug());
+        tracing::warn!("closing channel {}: {text:?}", self.id.number);
         link.send(
             self.id.number,
             Method::ChannelClose { code: refusal.code as u16, text: text.as_bytes(), class, method },

@@ -20,6 +20,8 @@ const PREFIX_BYTES: usize = 4;
 /// Credit that a batch and each of its messages take beyond their bytes, so that floods of tiny ones are bounded too.
 const BATCH_OVERHEAD_BYTES: usize = 512;
 const MESSAGE_OVERHEAD_BYTES: usize = 16;
+/// A message is copied into each of its queues' batches unless the copies would come to more than this.
+const MAX_COPIED_BYTES: usize = 256 << 10;
 /// A connection's unfinished messages may together be this large, or twice the largest allowed.
 const MAX_PARTIAL_BYTES: usize = 256 << 20;
 /// How far publishing may run ahead of a message that stays unconfirmed.
@@ -169,7 +171,9 @@ impl Publishing {
         let queues = &link.last_route.queues;
         let sequence = self.confirms.as_mut().map(|confirms| confirms.published(queues.len()));
         let credit_bytes = self.item.len() + MESSAGE_OVERHEAD_BYTES;
-        let shared = (self.item.len() > BLOCK_BYTES / 2).then(|| self.take_as_block());
+        let is_worth_sharing = self.item.len() > BLOCK_BYTES / 2
+            || self.item.len() > BATCH_OVERHEAD_BYTES && self.item.len() * queues.len() > MAX_COPIED_BYTES;
+        let shared = is_worth_sharing.then(|| self.take_as_block());
         for queue in queues {
             // With one destination, what follows in the input very likely goes there too.
             let expected_bytes = if queues.len() == 1 && self.open.len() <= 1 { link.input_ahead_bytes } else { 0 };
@@ -187,12 +191,12 @@ impl Publishing {
         Ok(())
     }
 
-    /// A large message is a block by itself, which all its queues share.
+    /// Makes the message a block by itself, which all its queues share.
     fn take_as_block(&mut self) -> MessageBlock {
         let mut item = std::mem::take(&mut self.item);
         let length = (item.len() - PREFIX_BYTES) as u32;
         item[..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-        MessageBlock { is_transient: self.is_transient, count: 1, bytes: Bytes::from(item) }
+        MessageBlock { is_transient: self.is_transient, count: 1, bytes: Bytes::from(item.into_boxed_slice()) }
     }
 
     fn route(&self, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {

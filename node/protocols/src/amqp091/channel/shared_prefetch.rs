@@ -33,13 +33,15 @@ impl SharedPrefetch {
         self.limit.is_some()
     }
 
-    pub fn set_limit(&mut self, limit: Option<u64>) {
+    /// Returns whether every consumer must hear of it.
+    pub fn set_limit(&mut self, limit: Option<u64>) -> bool {
         self.announcement = match (std::mem::replace(&mut self.limit, limit), limit) {
             (Some(_), None) => Some(Allowance::Unlimited),
             (None, Some(_)) => Some(Allowance::Recall),
             (Some(old), Some(new)) if new < old => Some(Allowance::Recall),
             _ => None,
         };
+        self.announcement.is_some()
     }
 
     pub fn add(&mut self, id: ConsumerId) {

@@ -1,6 +1,8 @@
 //! A replicated log's Raft group, on openraft. Each group has this node as its one voter.
 
 mod channels;
+#[cfg(test)]
+mod conformance;
 mod convert;
 mod network;
 mod runtime;

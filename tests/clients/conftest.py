@@ -11,6 +11,7 @@ import pytest
 from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
 
 from harness.client import confirming, connected, declare, unique
+from harness.disk import LoopDisk
 from harness.node import Node
 from harness.wire import Wire
 
@@ -40,6 +41,19 @@ def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
         node.stop()
     finally:
         retire(node)
+
+
+@pytest.fixture
+def new_disk(tmp_path: Path) -> Iterator[Callable[[int], LoopDisk]]:
+    """Makes a file system of so many MiB. Ask for it before `new_node`, so that it outlives the nodes on it."""
+    with contextlib.ExitStack() as cleanup:
+
+        def make(mib: int) -> LoopDisk:
+            disk = LoopDisk(tmp_path, mib)
+            cleanup.callback(disk.remove)
+            return disk
+
+        yield make
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""SIGKILL under load. `harness.load` does the accounting."""
+"""SIGKILL and power cuts under load. `harness.load` does the accounting."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,11 +6,12 @@ import pytest
 
 from harness.client import QUEUE_TYPES, connected, declare, eventually
 from harness.load import Ledger
+from harness.node import Node
 
 PUBLISHERS_PER_QUEUE = 2
 
 
-def kill_under_load(node, ledgers, messages):
+def kill_under_load(node, ledgers, messages, kill=Node.kill):
     """Kills the node once every publisher has that many confirms, and every consumer that many new messages."""
     url = node.url()
     publishers = [(ledger, ledger.add_publisher()) for ledger in ledgers for _ in range(PUBLISHERS_PER_QUEUE)]
@@ -27,7 +28,7 @@ def kill_under_load(node, ledgers, messages):
             eventually(lambda: far_enough() or any(client.done() for client in clients), "the load to get going")
             all_connected = not any(client.done() for client in clients)
         finally:
-            node.kill()
+            kill(node)
     for client in clients:
         client.result()
     assert all_connected, "a client was cut off before the kill"
@@ -47,3 +48,26 @@ def test_repeated_kills_lose_nothing_confirmed_and_invent_nothing(new_node, shar
     node.start()
     for ledger in ledgers:
         ledger.close(node.url())
+
+
+@pytest.mark.slow
+def test_power_cuts_lose_nothing_confirmed(new_disk, new_node):
+    disk = new_disk(1024)
+    node = new_node("journal.max_size = 16MiB", data_dir=disk.root / "data")
+
+    def cut_power(node):
+        disk.cut_power()
+        node.await_failure()  # its next journal write fails
+        disk.unmount()
+        disk.mount()
+
+    node.start()
+    with connected(node.url()) as connection:
+        channel = connection.channel()
+        ledgers = [Ledger(declare(channel, queue_type, queue_type), queue_type) for queue_type in QUEUE_TYPES]
+    for messages in (1, 2000, 50, 1000, 300):
+        kill_under_load(node, ledgers, messages, cut_power)
+        node.start()
+    for ledger in ledgers:
+        ledger.close(node.url())
+    assert not list((node.data_dir / "damaged").iterdir())

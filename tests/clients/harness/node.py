@@ -26,6 +26,7 @@ class Node:
     def __init__(self, home: Path, *config: str, data_dir: Path | None = None) -> None:
         home.mkdir(parents=True, exist_ok=True)
         self.config = list(config)
+        self.launcher: list[str] = []  # a command that the binary is run through
         self.data_dir = data_dir or home / "data"
         self._config_file = home / "leveret.conf"
         self._stdout = home / "stdout"
@@ -70,6 +71,13 @@ class Node:
         process.wait()
         self._process = None
 
+    def await_failure(self) -> None:
+        """Expects the running node to exit with an error by itself."""
+        assert self._process is not None
+        status = self._process.wait(PATIENCE_SECONDS)
+        self._process = None
+        assert status > 0, f"expected a failure, got status {status}:\n{self.output()}"
+
     def begin_stop(self) -> None:
         """SIGTERM, without waiting, so that the test can play a client's part in the shutdown."""
         self._live_process().terminate()
@@ -98,7 +106,7 @@ class Node:
         # Files, because a pipe that nobody reads would stall a talkative node.
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._process = subprocess.Popen(
-                [str(binary()), "serve", *options, "--node-name", "test@127.0.0.1"],
+                [*self.launcher, str(binary()), "serve", *options, "--node-name", "test@127.0.0.1"],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

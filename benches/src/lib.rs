@@ -1,13 +1,16 @@
 //! Internal to Leveret: the benchmarks behind `leveret bench`. Its API may change in any release.
 //!
 //! [`amqp`] loads any AMQP 0-9-1 broker through its sockets alone, so it may not use Leveret's own codec: a mistake
-//! shared by both ends would go unseen. The other modules measure and present results for every benchmark.
+//! shared by both ends would go unseen. [`storage`] drives the log engine with no broker above it. The other modules
+//! measure and present results for every benchmark.
 
 pub mod amqp;
 mod hdr_log;
+mod interrupt;
 mod latency;
 mod output;
 mod progress;
+pub mod storage;
 mod table;
 mod units;
 
@@ -16,11 +19,14 @@ mod units;
 pub enum Command {
     /// Publish to and consume from any AMQP 0-9-1 broker, and report rates and latencies
     Amqp(amqp::Options),
+    /// Append to, sync and read the log engine on a disk, and compare with the raw disk
+    Storage(storage::Options),
 }
 
 /// Runs one benchmark to its end. The result goes to stdout and progress to stderr.
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Amqp(options) => amqp::run(&options),
+        Command::Storage(options) => storage::run(&options),
     }
 }

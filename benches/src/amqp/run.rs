@@ -1,13 +1,11 @@
 //! A run from start to finish: set up, load, report, clean up.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, SystemTime};
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::body::RunId;
 use super::client::Uri;
@@ -19,6 +17,7 @@ use super::tally::{Clock, Tally};
 use super::worker::Worker;
 use super::workload::Workload;
 use crate::hdr_log::HdrLog;
+use crate::interrupt::stop_on_signal;
 use crate::output::Output;
 use crate::progress::Progress;
 
@@ -41,16 +40,6 @@ pub fn run(options: &Options) -> Result<()> {
         options.output.progress().note(&format!("warning: could not delete the queues {names}: {error:#}"));
     }
     outcome
-}
-
-/// The first signal ends the run in good order, so that its queues are deleted; the second ends the process.
-fn stop_on_signal() -> Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    Ok(stop)
 }
 
 fn measure(uri: &Uri, workload: &Workload, output: &Output, queues: &mut Vec<Queue>, stop: &AtomicBool) -> Result<()> {

@@ -31,6 +31,7 @@ impl Store {
             logs: self.logs.borrow().values().map(|log| log.capture(self.journal.synced())).collect(),
         };
         let document = encode_document(FileKind::Checkpoint, &checkpoint);
+        debug_assert_eq!(Checkpoint::decode(&document).err(), None);
         for _ in CHECKPOINT_NAMES {
             let copy = 1 - writer.better_copy;
             overwrite(&self.folder.join(CHECKPOINT_NAMES[copy]), &document).await?;

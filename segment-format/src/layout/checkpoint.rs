@@ -1,6 +1,7 @@
 //! The checkpoint: everything about a store that its journal files no longer have to say.
 
 use std::fmt;
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, Members, Position, Vote};
 use super::file::{FileError, FileId, FileKind, decode_document};
 use super::index::Run;
-use super::{LogId, Numbers, numbers_as_bytes};
+use super::{LogId, MAX_NUMBER, Numbers, numbers_as_bytes};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -30,7 +31,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Picks the newer readable copy, and says which of the two that was.
     pub fn newest(copies: [&[u8]; 2]) -> Result<(Self, usize), (FileError, usize)> {
-        match copies.map(|copy| decode_document::<Self>(FileKind::Checkpoint, copy)) {
+        match copies.map(Self::decode) {
             [Err(newer @ FileError::Newer(_)), _] => Err((newer, 0)),
             [_, Err(newer @ FileError::Newer(_))] => Err((newer, 1)),
             [Ok(first), Ok(second)] if second.serial > first.serial => Ok((second, 1)),
@@ -38,6 +39,18 @@ impl Checkpoint {
             [_, Ok(second)] => Ok((second, 1)),
             [Err(error), Err(_)] => Err((error, 0)),
         }
+    }
+
+    pub fn decode(file: &[u8]) -> Result<Self, FileError> {
+        let checkpoint: Self = decode_document(FileKind::Checkpoint, file)?;
+        let counters = [checkpoint.serial, checkpoint.term, checkpoint.next_file, checkpoint.replay_after];
+        let is_sane = counters.iter().all(|counter| *counter < MAX_NUMBER)
+            && checkpoint.segments.is_sorted_by(|left, right| left.file < right.file)
+            && checkpoint.segments.iter().all(|segment| segment.file_bytes.max(segment.item_bytes) < 1 << 48)
+            && checkpoint.logs.iter().all(LogState::is_sane);
+        is_sane
+            .then_some(checkpoint)
+            .ok_or_else(|| FileError::Malformed("its numbers contradict each other".to_owned()))
     }
 
     /// How much of a file belongs to the journal, if any does.
@@ -107,6 +120,22 @@ pub struct LogState {
 }
 
 impl LogState {
+    /// What the code that uses a log takes for granted. A checksum says only that the bytes are the ones written.
+    fn is_sane(&self) -> bool {
+        let is_small = |numbers: &Range<u64>| numbers.start <= numbers.end && numbers.end < MAX_NUMBER;
+        let positions = || self.applied.iter().chain(self.tail.iter().map(|entry| &entry.position));
+        is_small(&(self.last_batch..self.next_item))
+            && self.live.max().is_none_or(|last| last < self.next_item)
+            && self.vote.is_none_or(|vote| vote.term < MAX_NUMBER)
+            && positions().all(|position| position.index.max(position.term) < MAX_NUMBER)
+            && positions().is_sorted_by(|before, after| before.index + 1 == after.index)
+            && self
+                .tail
+                .iter()
+                .all(|entry| is_small(&entry.items) && entry.items.end - entry.items.start <= u32::MAX.into())
+            && self.runs.iter().all(|run| is_small(&run.numbers) && run.items > 0 && run.bytes < 1 << 48)
+    }
+
     pub fn last(&self) -> Option<Position> {
         self.tail.last().map(|entry| entry.position).or(self.applied)
     }

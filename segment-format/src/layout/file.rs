@@ -35,7 +35,7 @@ impl FileId {
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        let id = Self(name.split_once('.')?.0.parse::<u64>().ok().filter(|id| *id < 1 << 62)?);
+        let id = Self(name.split_once('.')?.0.parse::<u64>().ok().filter(|id| *id < super::MAX_NUMBER)?);
         (name == id.journal_name() || name == id.segment_name()).then_some(id)
     }
 

@@ -7,8 +7,8 @@ use std::ops::{DerefMut, Range};
 
 use bytes::{Buf, BufMut};
 
-use super::DISK_BLOCK_BYTES;
 use super::record::{RECORD_BYTES, Record};
+use super::{DISK_BLOCK_BYTES, MAX_NUMBER};
 
 pub const FRAME_HEADER_BYTES: usize = 64;
 /// Every frame starts at a multiple of this.
@@ -89,7 +89,7 @@ impl FrameHeader {
             mirror_at,
         };
         let is_sane = offset.checked_add(bytes).is_some()
-            && sequence.max(synced) < 1 << 62
+            && sequence.max(synced) < MAX_NUMBER
             && (bytes as usize).is_multiple_of(FRAME_ALIGNMENT)
             && header.directory().end + echo_bytes as usize <= bytes as usize;
         is_sane.then_some(header)

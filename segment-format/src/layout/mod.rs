@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 /// The unit of direct I/O, and the most that one bad sector is assumed to take with it.
 pub const DISK_BLOCK_BYTES: usize = 4096;
 
+/// Numbers and indexes stay far below this, so sums of them cannot overflow whatever a file says.
+const MAX_NUMBER: u64 = 1 << 62;
+
 /// A set of item numbers.
 pub type Numbers = roaring::RoaringTreemap;
 

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use super::LogId;
 use super::block::{BlockHeader, ITEM_PREFIX_BYTES};
 use super::entry::{EntryKind, Position, Vote};
+use super::{LogId, MAX_NUMBER};
 
 pub const RECORD_BYTES: usize = 56;
 const MIRRORED: u8 = 1;
-/// Numbers and indexes stay far below this, so sums of them cannot overflow whatever a file says.
-const MAX_NUMBER: u64 = 1 << 62;
 
 /// What a record says. All but the payload is here, so a copy of the directory keeps votes and truncations whole.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -95,6 +95,10 @@ impl SharedPrefetch {
             None => {}
         }
         let Some(limit) = self.limit else { return };
+        // Until a consumer has answered its first recall, any number of its deliveries may be on their way.
+        if self.loans.values().any(|loan| loan.is_being_recalled && loan.unspent == 0) {
+            return;
+        }
         let mut free = limit.saturating_sub(self.unsettled + self.lent);
         while free > 0 {
             let share = (free / self.hungry.len().max(1) as u64).max(1);

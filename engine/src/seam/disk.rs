@@ -3,10 +3,12 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::rc::Rc;
 
-use aligned_vec::{AVec, ConstAlign};
+use aligned_vec::{AVec, RuntimeAlign};
 use futures_util::future::LocalBoxFuture;
 use segment_format::layout::DISK_BLOCK_BYTES;
 use segment_format::layout::frame::FrameMemory;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub type Pending<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
 
@@ -46,11 +48,21 @@ pub trait File {
 
 /// Memory that direct I/O accepts.
 #[derive(Debug)]
-pub struct AlignedBytes(AVec<u8, ConstAlign<DISK_BLOCK_BYTES>>);
+pub struct AlignedBytes(AVec<u8, RuntimeAlign>);
 
 impl AlignedBytes {
     pub fn with_capacity(capacity: usize) -> Self {
         Self(AVec::with_capacity(DISK_BLOCK_BYTES, capacity))
+    }
+
+    /// In huge pages where the kernel has them: a large write then reaches the device in a piece or two, not hundreds.
+    #[allow(unsafe_code)]
+    pub fn for_large_writes(capacity: usize) -> Self {
+        let mut memory =
+            AVec::<u8, RuntimeAlign>::with_capacity(HUGE_PAGE_BYTES, capacity.next_multiple_of(HUGE_PAGE_BYTES));
+        // SAFETY: the range is this allocation, and the advice changes none of its contents. Refusal costs only speed.
+        unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.capacity(), libc::MADV_HUGEPAGE) };
+        Self(memory)
     }
 
     /// A copy of `bytes`, padded with zeros to whole disk blocks.
@@ -66,7 +78,7 @@ impl AlignedBytes {
         self.0.capacity()
     }
 
-    pub(crate) fn storage(&mut self) -> &mut AVec<u8, ConstAlign<DISK_BLOCK_BYTES>> {
+    pub(crate) fn storage(&mut self) -> &mut AVec<u8, RuntimeAlign> {
         &mut self.0
     }
 }

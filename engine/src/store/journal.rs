@@ -27,7 +27,10 @@ const FULL_FRAME_BYTES: usize = 2 << 20;
 /// After this long without a write, an empty one records that the last was synced.
 const MARK_AFTER: Duration = Duration::from_millis(100);
 const SLOW_WRITE: Duration = Duration::from_secs(5);
-const KEPT_BUFFERS: usize = 2;
+const KEPT_BUFFERS: usize = 3;
+const FIRST_BUFFER_BYTES: usize = 128 << 10;
+/// What a busy journal's buffers grow to: a full frame and one more entry.
+const LARGE_BUFFER_BYTES: usize = 2 * FULL_FRAME_BYTES;
 
 /// A write's sequence number, known from the moment something is staged for it.
 pub type Ticket = u64;
@@ -117,7 +120,8 @@ impl Journal {
     pub fn stage(&self, records: &[(Record, &[u8])], owner: Option<&Rc<LogCore>>) -> Ticket {
         let mut staged = self.staged.borrow_mut();
         if staged.back().is_none_or(|open| open.frame.bytes_at_most(0) >= self.full_frame_bytes) {
-            let memory = self.buffers.borrow_mut().pop().unwrap_or_else(|| AlignedBytes::with_capacity(64 << 10));
+            let memory =
+                self.buffers.borrow_mut().pop().unwrap_or_else(|| AlignedBytes::with_capacity(FIRST_BUFFER_BYTES));
             staged.push_back(Staged { frame: FrameBuilder::new(memory), blocks: Vec::new(), when_synced: Vec::new() });
             self.last_ticket.set(self.last_ticket.get() + 1);
         }
@@ -131,6 +135,14 @@ impl Journal {
         }
         self.writer.wake();
         self.last_ticket.get()
+    }
+
+    fn keep_for_reuse(&self, memory: AlignedBytes) {
+        let mut buffers = self.buffers.borrow_mut();
+        if buffers.len() < KEPT_BUFFERS {
+            let has_grown = ![FIRST_BUFFER_BYTES, LARGE_BUFFER_BYTES].contains(&memory.capacity());
+            buffers.push(if has_grown { AlignedBytes::for_large_writes(LARGE_BUFFER_BYTES) } else { memory });
+        }
     }
 
     /// Calls `then` once all that has been staged so far is on disk.
@@ -197,9 +209,7 @@ impl Store {
         journal.synced.set(synced + 1);
         journal.last_write.set(seam::now());
         journal.bytes_written.set(journal.bytes_written() + frame.len() as u64);
-        if memory.capacity() <= 2 * FULL_FRAME_BYTES && journal.buffers.borrow().len() < KEPT_BUFFERS {
-            journal.buffers.borrow_mut().push(memory);
-        }
+        journal.keep_for_reuse(memory);
         let mut cache = self.cache.borrow_mut();
         for StagedBlock { log, header, crc, at, bytes } in staged.blocks {
             let payload = frame.start + at..frame.start + at + bytes;

@@ -3,6 +3,7 @@
 mod allocator;
 mod logging;
 mod machine;
+mod segment;
 mod serve;
 mod settings;
 
@@ -22,6 +23,9 @@ struct Arguments {
 enum Command {
     /// Run a broker node
     Serve(serve::Options),
+    /// Look into a data directory or one of its files, without changing anything
+    #[command(subcommand)]
+    Segment(segment::Command),
     /// Measure a disk or an AMQP broker
     #[command(subcommand)]
     Bench(leveret_benches::Command),
@@ -30,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
+        Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,93 @@
+//! Tables, JSON and warnings. Text from a file reaches a terminal only through [`printable`].
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use segment_format::{LogName, Store};
+use serde_json::{Value, json};
+
+/// Escapes what is not UTF-8, and whatever could steer a terminal.
+pub fn printable(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '"' | '\'' | '\\' => text.push(character),
+                _ => text.extend(character.escape_debug()),
+            }
+        }
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+    }
+    text
+}
+
+pub fn warn(what: impl Display) {
+    let _ = writeln!(io::stderr(), "warning: {}", printable(what.to_string()));
+}
+
+pub fn warn_if_guessing(store: &Store) {
+    if !store.has_checkpoint() {
+        let path = store.path().display();
+        warn(format!(
+            "{path}: no checkpoint says what is live, so that is a best guess, and queue names may be missing"
+        ));
+    }
+}
+
+pub fn write_json(out: &mut impl Write, value: &Value) -> io::Result<()> {
+    writeln!(out, "{value}")
+}
+
+/// `fields`, and those that say whose they are.
+pub fn with_owner(log: Option<&LogName>, mut fields: Value) -> Value {
+    let named = log.filter(|log| !log.queue.is_empty());
+    fields["log_id"] = json!(log.map(|log| log.id));
+    fields["type"] = json!(log.map(|log| &log.kind).filter(|kind| !kind.is_empty()));
+    fields["vhost"] = json!(named.map(|log| &log.vhost));
+    fields["queue"] = json!(named.map(|log| &log.queue));
+    fields
+}
+
+pub fn with_offsets(offsets: Option<&RangeInclusive<u64>>, mut fields: Value) -> Value {
+    fields["first_offset"] = json!(offsets.map(RangeInclusive::start));
+    fields["last_offset"] = json!(offsets.map(RangeInclusive::end));
+    fields
+}
+
+/// `path` as seen from what the user named.
+pub fn relative(path: &Path, target: &Path) -> String {
+    let inside = path.strip_prefix(target).ok().filter(|inside| *inside != Path::new(""));
+    inside.or(path.file_name().map(Path::new)).unwrap_or(path).display().to_string()
+}
+
+pub fn size(bytes: u64) -> String {
+    let units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match bytes.max(1).ilog(1024) {
+        0 => format!("{bytes} B"),
+        power => format!("{:.1} {}", bytes as f64 / 1024_f64.powi(power as i32), units[power as usize - 1]),
+    }
+}
+
+/// The first `text_columns` are aligned left, and the numbers after them right.
+pub fn write_table<const N: usize>(
+    out: &mut impl Write,
+    headings: [&str; N],
+    text_columns: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows = [headings.map(str::to_owned)].into_iter().chain(rows);
+    let rows: Vec<_> =
+        rows.map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) })).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    for row in &rows {
+        let cells = row.iter().zip(widths).enumerate().map(|(at, (cell, width))| {
+            let padding = " ".repeat(width - cell.chars().count());
+            if at < text_columns { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  "))?;
+    }
+    Ok(())
+}

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use leveret_config::{Config, Listener};
@@ -15,6 +16,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::{logging, machine, settings};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -73,15 +76,24 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns only if a second signal says not to wait for the clean stop.
+/// Returns only if the clean stop is not to be waited for.
 fn stop_on_signal(mut signals: Signals, node: &Node) -> anyhow::Result<()> {
     // RabbitMQ ignores SIGHUP too, which log rotation scripts rely on.
-    let mut requests = signals.forever().filter(|signal| *signal != SIGHUP);
-    requests.next();
+    let is_request = |signal: &i32| *signal != SIGHUP;
+    signals.forever().find(is_request);
     tracing::info!("stopping");
     node.stop();
-    requests.next();
-    bail!("stopped at once by a second signal; nothing that was confirmed is lost")
+    let patience = signals.handle();
+    thread::spawn(move || {
+        thread::sleep(STOP_TIMEOUT);
+        patience.close();
+    });
+    match signals.forever().find(is_request) {
+        Some(_) => bail!("stopped at once by a second signal; nothing that was confirmed is lost"),
+        None => bail!(
+            "the disk kept the node from stopping cleanly within {STOP_TIMEOUT:?}; nothing that was confirmed is lost"
+        ),
+    }
 }
 
 fn announce(addresses: &[SocketAddr]) {

@@ -90,3 +90,13 @@ def test_an_ack_just_before_a_close_counts(wire, channel, queue, closing):
     wire.expect(close_ok)
     await_ready_count(channel, queue, 1)
     assert marked(drain(channel, queue)) == ["b*"]
+
+
+@pytest.mark.leveret_only
+def test_an_auto_delete_is_done_by_the_time_of_the_cancel_that_caused_it(channel, name):
+    exchange, queue = name(), name()
+    for _ in range(20):
+        channel.exchange_declare(exchange, auto_delete=True)
+        assert channel.queue_declare(queue, auto_delete=True).method.consumer_count == 0
+        channel.queue_bind(queue, exchange)
+        channel.basic_cancel(channel.basic_consume(queue, print))

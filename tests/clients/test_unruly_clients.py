@@ -8,7 +8,17 @@ import pytest
 from pika.spec import Basic, Queue
 
 from harness import PATIENCE_SECONDS
-from harness.client import Consumer, await_ready_count, bodies, confirming, connected, declare, numbered, publish
+from harness.client import (
+    Consumer,
+    await_ready_count,
+    bodies,
+    confirming,
+    connected,
+    declare,
+    exists,
+    numbered,
+    publish,
+)
 from harness.wire import PROTOCOL_HEADER, Wire, fill, method_frame, publish_frames
 
 
@@ -87,3 +97,15 @@ def test_a_client_that_floods_and_never_reads_stalls_no_one(node, frames):
             with contextlib.suppress(OSError):
                 wire.socket.shutdown(socket.SHUT_RDWR)  # wakes the flooder if it is stuck in a send
             flooder.join()
+
+
+def test_fresh_consumers_do_not_let_a_client_that_never_reads_pile_up_deliveries(node):
+    with connected(node.url()) as connection, Wire.opened(node.url()) as deaf:
+        fill(node.url(), declare(connection.channel(), "stream", "stream"), ["x" * 1000] * 1000)
+        deaf.call(Basic.Qos(prefetch_count=1000), Basic.QosOk)
+        consume = Basic.Consume(queue="stream", consumer_tag="c", arguments={"x-stream-offset": "first"})
+        deaf.send(*[consume, Basic.Cancel("c")] * 400, Queue.Declare(queue="reached"))  # asks for 200 MB
+        connection.sleep(2)
+        assert not exists(connection, queue="reached")
+        while not exists(connection, queue="reached"):
+            deaf.socket.recv(8 << 20)

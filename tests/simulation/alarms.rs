@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::{join, select};
 use leveret_engine::seam;
 use leveret_server::Settings;
-use leveret_tests::{Ended, Fault, Incoming, Ledger, SimNode, settings, simulate};
+use leveret_tests::{Ended, Fault, Incoming, Ledger, SimNode, random_below, settings, simulate};
 
 use crate::{pass_seconds, seeds};
 
@@ -107,5 +107,33 @@ fn guest_may_connect_from_loopback_only() {
     simulate(1, async |simulation| {
         let refused = SimNode::start(&simulation).connect_from(Ipv4Addr::new(192, 0, 2, 1)).await.err();
         assert!(matches!(refused, Some(Ended::Closed(403, _))), "{refused:?}");
+    });
+}
+
+#[test]
+fn on_a_full_disk_acks_go_on_for_many_journal_files_before_they_free_a_segment() {
+    for seed in seeds(6) {
+        simulate(seed, async |simulation| {
+            simulation.disk.capacity_bytes.set((1500 + random_below(200) as u64) << 10);
+            let (node, ledger) = (SimNode::start(&simulation), Ledger::new("q", "classic"));
+            select(pin!(ledger.publish(&node, 100_000, 100, 500)), pin!(pass_seconds(30))).await;
+            // Each close waits for its ack to be on disk, in a write of its own.
+            for _ in 0..100 {
+                assert_eq!(ledger.consume(&node, 1, |_| true).await.unwrap().len(), 1);
+            }
+            node.stop().await;
+            ledger.require_all_accounted_for(&SimNode::start(&simulation)).await;
+        });
+    }
+}
+
+#[test]
+fn a_publisher_that_spends_its_credit_before_the_disk_alarm_rings_is_told_too() {
+    simulate(1, async |simulation| {
+        simulation.disk.capacity_bytes.set(2 << 20);
+        let mut publisher = Ledger::new("q", "quorum").declare(&SimNode::start(&simulation)).await.unwrap();
+        let flood = async { while publisher.publish("q", &[0; 20_000], true).await.is_ok() {} };
+        select(pin!(flood), pin!(pass_seconds(5))).await;
+        while publisher.next().await.unwrap() != Incoming::Blocked("low on disk".to_owned()) {}
     });
 }

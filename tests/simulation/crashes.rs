@@ -2,8 +2,10 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::{Either, join, join_all, select};
+use leveret_engine::seam;
 use leveret_tests::{Ended, Ledger, SimNode, Simulation, random_below, settings, simulate};
 
 use crate::{pass_seconds, seeds};
@@ -128,4 +130,22 @@ fn transient_messages_keep_their_order_on_disk_and_do_not_outlive_a_restart() {
         node.kill();
         assert_eq!(ledger.consume(&SimNode::start(&simulation), 1, |_| true).await.unwrap(), []);
     });
+}
+
+#[test]
+fn a_clean_stop_ends_whatever_clients_are_in_the_middle_of() {
+    for seed in seeds(100) {
+        simulate(seed, async |simulation| {
+            let (node, busy, late) =
+                (SimNode::start(&simulation), Ledger::new("busy", "quorum"), Ledger::new("late", "quorum"));
+            busy.publish(&node, 100, 10, 100).await.unwrap();
+            busy.consume(&node, 5, |_| true).await.unwrap();
+            let stop = async {
+                seam::sleep(Duration::from_micros(random_below(1000) as u64)).await;
+                node.stop().await;
+            };
+            let _ = join(late.publish(&node, 5, 10, 5), stop).await;
+            require_whole(&simulation, 2, &[busy, late]).await;
+        });
+    }
 }

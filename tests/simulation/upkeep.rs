@@ -96,3 +96,32 @@ fn deleting_or_purging_a_queue_gives_its_segments_back() {
         });
     }
 }
+
+#[test]
+fn many_small_live_messages_do_not_pin_a_few_large_released_ones() {
+    simulate(1, async |simulation| {
+        let (node, mut ledger) = (SimNode::start(&simulation), Ledger::new("q", "classic"));
+        ledger.large_one_in = 10;
+        ledger.publish(&node, 400, 200, 50).await.unwrap();
+        ledger.consume_with_prefetch(&node, 400, 400, |number| number % 10 == 0).await.unwrap();
+        pass_seconds(150).await;
+        assert!(segment_bytes(&simulation.disk) < 200 << 10, "{}", segment_bytes(&simulation.disk));
+        ledger.require_all_accounted_for(&node).await;
+    });
+}
+
+#[test]
+fn restarts_do_not_take_the_journal_past_its_budget() {
+    simulate(1, async |simulation| {
+        let ledger = Ledger::new("q", "classic");
+        for _ in 0..12 {
+            let node = SimNode::start(&simulation);
+            ledger.publish(&node, 1, 100, 1).await.unwrap();
+            pass_seconds(1).await;
+            node.kill();
+        }
+        let journal_files = simulation.disk.files(".jnl").into_iter().filter(|path| path.starts_with("/data/store-0"));
+        assert!(journal_files.count() <= 4);
+        ledger.require_all_accounted_for(&SimNode::start(&simulation)).await;
+    });
+}

@@ -82,6 +82,8 @@ pub struct SimDisk {
     pub capacity_bytes: Cell<u64>,
     visible: RefCell<Entries>,
     durable: RefCell<Entries>,
+    /// A removed file keeps its space while it is open.
+    open_files: RefCell<Vec<Weak<SimFile>>>,
     unsynced: RefCell<Vec<FolderChange>>,
     unfinished: RefCell<BTreeMap<u64, UnfinishedWrite>>,
     /// Every operation that changes the disk counts as a write.
@@ -113,6 +115,7 @@ impl SimDisk {
 
     pub(crate) fn interrupt(&self, loses_power: bool) {
         self.unfinished.take().values().for_each(UnfinishedWrite::tear);
+        self.open_files.take();
         self.hang_at_write.set(None);
         self.set_fault(None);
         if loses_power {
@@ -128,7 +131,12 @@ impl SimDisk {
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.visible.borrow().values().map(|inode| inode.bytes.borrow().len() as u64).sum()
+        self.open_files.borrow_mut().retain(|file| file.strong_count() > 0);
+        let mut inodes: Vec<_> = self.visible.borrow().values().cloned().collect();
+        inodes.extend(self.open_files.borrow().iter().filter_map(|file| Some(file.upgrade()?.inode.clone())));
+        inodes.sort_by_key(Rc::as_ptr);
+        inodes.dedup_by_key(|inode| Rc::as_ptr(inode));
+        inodes.iter().map(|inode| inode.bytes.borrow().len() as u64).sum()
     }
 
     /// The files whose paths contain `part`.
@@ -198,7 +206,11 @@ impl SimDisk {
 
     fn require_room(&self, inode: &Inode, length: usize) -> io::Result<()> {
         let growth = length.saturating_sub(inode.bytes.borrow().len()) as u64;
-        if growth > self.free_bytes(Path::new(""))? { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if growth > 0 && growth > self.free_bytes(Path::new(""))? {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     async fn write(&self, inode: Rc<Inode>, offset: usize, bytes: Vec<u8>) -> io::Result<()> {
@@ -221,7 +233,9 @@ impl Disk for SimDisk {
         Box::pin(async move {
             self.take_time().await;
             let inode = if access == Access::Write { self.find_or_create(path).await } else { self.find(path)? };
-            Ok(Rc::new(SimFile { disk: self.this.upgrade().expect("it is being called"), inode }) as Rc<dyn File>)
+            let file = Rc::new(SimFile { disk: self.this.upgrade().expect("it is being called"), inode });
+            self.open_files.borrow_mut().push(Rc::downgrade(&file));
+            Ok(file as Rc<dyn File>)
         })
     }
 

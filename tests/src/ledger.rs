@@ -34,12 +34,14 @@ pub struct Ledger {
     pub is_compressible: bool,
     /// One message in this many is transient; 0 for none.
     pub transient_one_in: usize,
+    /// One message in this many is a hundred times as long as the others may be; 0 for none.
+    pub large_one_in: usize,
     account: RefCell<Account>,
 }
 
 impl Ledger {
     pub fn new(name: &'static str, kind: &'static str) -> Self {
-        Self { name, kind, is_compressible: false, transient_one_in: 0, account: RefCell::default() }
+        Self { name, kind, is_compressible: false, transient_one_in: 0, large_one_in: 0, account: RefCell::default() }
     }
 
     /// A ledger for each type of queue, named after it.
@@ -86,6 +88,7 @@ impl Ledger {
             if sequence < count as u64 && unconfirmed.len() < window {
                 let is_persistent = self.transient_one_in == 0 || random_below(self.transient_one_in) > 0;
                 let (number, length) = (self.account.borrow().sent.len(), random_below(max_bytes + 1));
+                let length = if number.checked_rem(self.large_one_in) == Some(0) { 100 * max_bytes } else { length };
                 self.account.borrow_mut().sent.push((length, is_persistent));
                 sequence += 1;
                 unconfirmed.insert(sequence, number);
@@ -125,8 +128,18 @@ impl Ledger {
         count: usize,
         acks: impl Fn(usize) -> bool,
     ) -> Result<Vec<(usize, bool)>, Ended> {
+        self.consume_with_prefetch(node, 40, count, acks).await
+    }
+
+    pub async fn consume_with_prefetch(
+        &self,
+        node: &SimNode,
+        prefetch: u16,
+        count: usize,
+        acks: impl Fn(usize) -> bool,
+    ) -> Result<Vec<(usize, bool)>, Ended> {
         let mut client = self.declare(node).await?;
-        client.consume(self.name, 40, self.is_stream()).await?;
+        client.consume(self.name, prefetch, self.is_stream()).await?;
         let (mut taken, mut acked) = (Vec::<(usize, bool)>::new(), Vec::new());
         while taken.len() < count
             && let Some(incoming) = seam::timeout_at(seam::now() + SILENCE, client.next()).await

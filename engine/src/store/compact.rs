@@ -1,20 +1,14 @@
-//! Giving back the space of released items: removing, rewriting, merging and compressing segments.
+//! Giving back the space of released items: deciding which segments to remove, rewrite, merge and compress.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use segment_format::layout::checkpoint::SegmentInfo;
 use segment_format::layout::file::FileId;
-use segment_format::layout::frame::compressed;
-use segment_format::layout::index::{Run, clip_end};
 
 use super::Store;
-use super::segment_reader::{SegmentReader, Stretch};
-use super::segment_writer::{SPAN_BYTES, SegmentWriter};
 use crate::error::StoreError;
-use crate::log::LogCore;
 use crate::seam::{self, Instant};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,15 +31,14 @@ struct Usage {
     live_bytes: u64,
     runs: u64,
     unchanged_since: Instant,
+    /// It has been read since it last changed, and is at least half live by its bytes too.
+    is_known_to_be_dense: bool,
 }
 
 struct Job {
     sources: BTreeSet<FileId>,
     compresses: bool,
 }
-
-/// Runs that are neighbours in their log, and so become one.
-type Group = (Rc<LogCore>, Vec<Run>);
 
 impl Store {
     pub(super) async fn tend_segments(self: Rc<Self>) {
@@ -58,8 +51,8 @@ impl Store {
             usage = self.survey(&usage, &mut unwanted);
             let tend = async {
                 self.remove_segments(&mut unwanted).await?;
-                let Some(job) = self.choose(&usage, has_time).await? else { return Ok(SURVEY_INTERVAL) };
-                self.rewrite(&job).await?;
+                let Some(job) = self.choose(&mut usage, has_time).await? else { return Ok(SURVEY_INTERVAL) };
+                self.rewrite(&job.sources, job.compresses).await?;
                 Ok::<_, StoreError>(if job.compresses { SURVEY_INTERVAL } else { Duration::ZERO })
             };
             pause = tend.await.unwrap_or_else(|error| {
@@ -82,8 +75,13 @@ impl Store {
             runs.retain(|run| {
                 let live = data.needed_among(run.numbers.clone()).min(run.items);
                 let Some(&info) = segments.get(&run.segment).filter(|_| live > 0) else { return false };
-                let usage =
-                    usage.entry(info.file).or_insert(Usage { info, live_bytes: 0, runs: 0, unchanged_since: now });
+                let usage = usage.entry(info.file).or_insert(Usage {
+                    info,
+                    live_bytes: 0,
+                    runs: 0,
+                    unchanged_since: now,
+                    is_known_to_be_dense: false,
+                });
                 usage.live_bytes += (u128::from(run.bytes) * u128::from(live) / u128::from(run.items)) as u64;
                 usage.runs += 1;
                 true
@@ -93,7 +91,8 @@ impl Store {
         unwanted.extend(segments.extract_if(.., |file, _| !usage.contains_key(file)).map(|(file, _)| file));
         for (file, usage) in &mut usage {
             if let Some(before) = before.get(file).filter(|before| before.live_bytes == usage.live_bytes) {
-                usage.unchanged_since = before.unchanged_since;
+                (usage.unchanged_since, usage.is_known_to_be_dense) =
+                    (before.unchanged_since, before.is_known_to_be_dense);
             }
         }
         usage
@@ -115,7 +114,7 @@ impl Store {
         Ok(())
     }
 
-    async fn choose(&self, usage: &BTreeMap<FileId, Usage>, has_time: bool) -> Result<Option<Job>, StoreError> {
+    async fn choose(&self, usage: &mut BTreeMap<FileId, Usage>, has_time: bool) -> Result<Option<Job>, StoreError> {
         let (now, file_bytes) = (seam::now(), self.options.journal_file_bytes());
         let sparse = || usage.values().filter(|segment| segment.live_bytes < segment.info.item_bytes / 2);
         let is_pressing = sparse().map(|segment| segment.info.file_bytes).sum::<u64>() > 2 * file_bytes;
@@ -145,94 +144,28 @@ impl Store {
             return Ok(Some(Job { sources, compresses: false }));
         }
 
-        let is_cold = |segment: &&Usage| !segment.info.compression_tried && now - segment.unchanged_since >= COLD_AFTER;
-        let Some(cold) = usage.values().find(is_cold).filter(|_| has_time) else { return Ok(None) };
+        if has_time { self.choose_cold(usage).await } else { Ok(None) }
+    }
+
+    async fn choose_cold(&self, usage: &mut BTreeMap<FileId, Usage>) -> Result<Option<Job>, StoreError> {
+        let is_cold = |segment: &Usage| seam::now() - segment.unchanged_since >= COLD_AFTER;
+        // The estimate is fooled where the few items that were released are the large ones.
+        let is_in_doubt =
+            |segment: &Usage| segment.live_bytes < segment.info.item_bytes && !segment.is_known_to_be_dense;
+        if let Some(doubted) = usage.values_mut().find(|segment| is_cold(segment) && is_in_doubt(segment)) {
+            let sources = BTreeSet::from([doubted.info.file]);
+            doubted.is_known_to_be_dense = self.measure_live_bytes(&sources).await? >= doubted.info.item_bytes / 2;
+            return Ok((!doubted.is_known_to_be_dense).then_some(Job { sources, compresses: false }));
+        }
+        let Some(cold) = usage.values().find(|segment| is_cold(segment) && !segment.info.compression_tried) else {
+            return Ok(None);
+        };
         let sources = BTreeSet::from([cold.info.file]);
         if self.sample_compresses(&sources).await? {
             return Ok(Some(Job { sources, compresses: true }));
         }
         self.segments.borrow_mut().entry(cold.info.file).and_modify(|segment| segment.compression_tried = true);
         Ok(None)
-    }
-
-    async fn sample_compresses(&self, sources: &BTreeSet<FileId>) -> Result<bool, StoreError> {
-        let (mut readers, mut sample) = (BTreeMap::new(), Vec::new());
-        let mut runs: Vec<_> = self.groups(sources).into_iter().map(|(log, runs)| (log, runs[0].clone())).collect();
-        runs.sort_by_key(|(_, run)| run.bytes);
-        while let Some((log, run)) = runs.pop().filter(|_| sample.len() < SPAN_BYTES) {
-            let reader = self.reader(&mut readers, run.segment).await?;
-            let from = log.data.borrow().next_live(run.numbers.start).filter(|from| run.numbers.contains(from));
-            let stretch = Stretch::at(from.unwrap_or(run.numbers.start), &run, &reader.spans(log.id, &run).await?);
-            for block in reader.read(&log, &run, &stretch).await? {
-                sample.extend_from_slice(&block.payload[..block.payload.len().min(SPAN_BYTES)]);
-            }
-        }
-        Ok(compressed(&sample[..sample.len().min(SPAN_BYTES)]).is_some())
-    }
-
-    fn groups(&self, sources: &BTreeSet<FileId>) -> Vec<Group> {
-        let mut groups = Vec::new();
-        for log in self.logs.borrow().values() {
-            let data = log.data.borrow();
-            let neighbours = data.state.runs.split(|run| !sources.contains(&run.segment));
-            groups.extend(neighbours.filter(|runs| !runs.is_empty()).map(|runs| (log.clone(), runs.to_vec())));
-        }
-        groups
-    }
-
-    async fn reader<'a, 'b>(
-        &'a self,
-        readers: &'b mut BTreeMap<FileId, SegmentReader<'a>>,
-        segment: FileId,
-    ) -> Result<&'b mut SegmentReader<'a>, StoreError> {
-        Ok(match readers.entry(segment) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(slot) => slot.insert(SegmentReader::open(self, segment).await?),
-        })
-    }
-
-    /// The next survey finds the sources without runs, and has them removed.
-    async fn rewrite(&self, job: &Job) -> Result<(), StoreError> {
-        let groups = self.groups(&job.sources);
-        let mut readers = BTreeMap::new();
-        let fill = async |writer: &mut SegmentWriter| {
-            for (log, runs) in &groups {
-                let needed = log.data.borrow().needed();
-                writer.begin_run(log.id);
-                for run in runs {
-                    let reader = self.reader(&mut readers, run.segment).await?;
-                    let spans = reader.spans(log.id, run).await?;
-                    let mut from = run.numbers.start;
-                    while from < run.numbers.end {
-                        let stretch = Stretch::at(from, run, &spans);
-                        if needed.range_cardinality(stretch.numbers.clone()) > 0 {
-                            for block in reader.read(log, run, &stretch).await? {
-                                writer.push(block.live_parts(&needed)).await?;
-                            }
-                        }
-                        from = stretch.numbers.end.max(from + 1);
-                    }
-                }
-            }
-            Ok(())
-        };
-        let segment = SegmentWriter::write(self, job.compresses, fill).await?;
-
-        self.segments.borrow_mut().insert(segment.info.file, segment.info);
-        let mut new_runs = segment.runs.into_iter().peekable();
-        for group in groups.chunk_by(|(left, _), (right, _)| left.id == right.id) {
-            let log = &group[0].0;
-            let runs = &mut log.data.borrow_mut().state.runs;
-            // A truncation may have shortened the last of the old runs meanwhile.
-            let old = runs.extract_if(.., |run| job.sources.contains(&run.segment));
-            let end = old.last().map_or(0, |run| run.numbers.end);
-            let mut new: Vec<Run> =
-                std::iter::from_fn(|| new_runs.next_if(|(id, _)| *id == log.id)).map(|(_, run)| run).collect();
-            clip_end(&mut new, end);
-            runs.append(&mut new);
-            runs.sort_by_key(|run| run.numbers.start);
-        }
-        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ mod journal;
 mod read;
 mod recover;
 mod retire;
+mod rewrite;
 mod segment_reader;
 mod segment_writer;
 mod space;

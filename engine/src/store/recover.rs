@@ -53,9 +53,10 @@ impl Store {
         let prepare = || prepare_journal_file(&folder, id, checkpoint.salt, options.journal_file_bytes(), None);
         let active = match prepare().await {
             Err(error) if error.is_out_of_space() => {
-                let unneeded =
-                    journals.keys().filter(|file| **file != checkpoint.open_from).map(|file| file.journal_name());
-                for name in unneeded.chain([RESERVE_NAME.to_owned()]) {
+                // Their handles go too: a file that is open keeps its space.
+                let unneeded = journals.extract_if(.., |file, _| *file != checkpoint.open_from);
+                let unneeded: Vec<_> = unneeded.map(|(file, _)| file.journal_name()).collect();
+                for name in unneeded.into_iter().chain([RESERVE_NAME.to_owned()]) {
                     let _ = seam::disk().remove(&folder.join(name)).await;
                 }
                 prepare().await?

@@ -1,20 +1,23 @@
 //! Retiring the oldest journal file: only what is still live moves on to a segment.
 
+use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
+use segment_format::layout::DISK_BLOCK_BYTES;
 use segment_format::layout::file::FileId;
-use segment_format::layout::frame::{FrameBuilder, Seal};
+use segment_format::layout::frame::{FRAME_HEADER_BYTES, FrameBuilder, FrameHeader, Seal};
 use segment_format::layout::index::{Run, Span, encode_spans};
 use segment_format::layout::record::{Content, Record};
 use segment_format::layout::replay::PlacedBlock;
-use segment_format::layout::{DISK_BLOCK_BYTES, LogId};
 
 use super::Store;
+use super::files::read_extent;
 use super::journal::JournalFile;
-use super::segment_writer::{NewSegment, SPAN_BYTES, SegmentWriter};
+use super::segment_writer::{NewSegment, SPAN_BYTES, SegmentWriter, push_label};
 use crate::error::{IoContext, StoreError};
 use crate::log::LogCore;
-use crate::seam::{self, AlignedBytes};
+use crate::seam::{self, AlignedBytes, File};
 
 /// A log with less of the file than this is copied out even so: reading it would mean reading the others.
 const MIN_LOG_PERCENT_TO_STAY: u64 = 20;
@@ -75,7 +78,7 @@ impl Store {
         SegmentWriter::write(self, false, async |writer| {
             for Tenant { log, .. } in &tenants {
                 let needed = log.data.borrow().needed();
-                writer.begin_run(log.id);
+                writer.begin_run(log);
                 while let Some((_, block)) = blocks.next_if(|(id, _)| *id == log.id) {
                     writer.push(block.live_parts(&needed)).await?;
                 }
@@ -86,11 +89,19 @@ impl Store {
     }
 
     async fn rename_to_segment(&self, file: &JournalFile, tenants: Vec<Tenant>) -> Result<NewSegment, StoreError> {
+        let (disk, from) = (seam::disk(), self.journal_path(file.id));
         let (mut runs, mut indexes) = (Vec::new(), Vec::new());
+        // The last write's echo is in the next journal file, which will not last as long as this one.
+        let last_frame =
+            tenants.iter().filter_map(|tenant| tenant.blocks.last()).find(|block| block.frame.end == file.end);
+        let mut echo = match last_frame {
+            Some(block) => read_echo(&*file.handle, block.frame.start).await.during("read", &from)?,
+            None => Vec::new(),
+        };
         for Tenant { log, blocks, .. } in &tenants {
             let spans = spans_of(blocks);
             let offset = file.end + indexes.len() as u32;
-            indexes.extend(index_frame(log.id, &spans, file.id.stamp(self.salt), offset));
+            indexes.extend(index_frame(log, &spans, file.id.stamp(self.salt), offset, &std::mem::take(&mut echo)));
             let (first, last) = (&blocks[0], &blocks[blocks.len() - 1]);
             let run = Run {
                 segment: file.id,
@@ -103,7 +114,6 @@ impl Store {
             };
             runs.push((log.id, run));
         }
-        let (disk, from) = (seam::disk(), self.journal_path(file.id));
         file.handle.write_at(file.end.into(), AlignedBytes::padded(&indexes)).await.during("index", &from)?;
         // No folder sync: recovery goes by the checkpoint, and finds the file under either name.
         disk.rename(&from, &self.segment_path(file.id)).await.during("rename", &from)?;
@@ -135,8 +145,19 @@ fn spans_of(blocks: &[PlacedBlock]) -> Vec<Span> {
     spans
 }
 
-fn index_frame(log: LogId, spans: &[Span], stamp: u64, offset: u32) -> Vec<u8> {
+/// The header and directory of the frame at `offset`; nothing if that header is damaged already.
+async fn read_echo(file: &dyn File, offset: u32) -> io::Result<Vec<u8>> {
+    let read = async |extent: Range<u32>| {
+        Ok::<_, io::Error>(read_extent(file, extent.clone()).await?.window().clip(extent).to_vec())
+    };
+    let header = read(offset..offset + FRAME_HEADER_BYTES as u32).await?;
+    let Some(directory) = FrameHeader::decode(&header).map(|header| header.directory()) else { return Ok(Vec::new()) };
+    Ok([header, read(offset + directory.start as u32..offset + directory.end as u32).await?].concat())
+}
+
+fn index_frame(log: &LogCore, spans: &[Span], stamp: u64, offset: u32, echo: &[u8]) -> Vec<u8> {
     let (mut frame, payload) = (FrameBuilder::new(Vec::new()), encode_spans(spans));
-    frame.push(&Record::new(log, Content::Index, &payload, false), &payload);
-    frame.seal(Seal { stamp, sequence: 0, synced: 0, offset, pad_to: DISK_BLOCK_BYTES, echo: &[] }).0
+    push_label(&mut frame, log);
+    frame.push(&Record::new(log.id, Content::Index, &payload, false), &payload);
+    frame.seal(Seal { stamp, sequence: 0, synced: 0, offset, pad_to: DISK_BLOCK_BYTES, echo }).0
 }

@@ -10,10 +10,11 @@ use segment_format::layout::file::{FileHeader, FileId, FileKind};
 use segment_format::layout::frame::{FRAME_ALIGNMENT, FrameBuilder, FrameMemory, Seal};
 use segment_format::layout::index::{Run, Span, encode_spans};
 use segment_format::layout::record::{Content, Record};
-use segment_format::layout::{DISK_BLOCK_BYTES, LogId};
+use segment_format::layout::{DISK_BLOCK_BYTES, LogId, to_cbor};
 
 use super::Store;
 use crate::error::{IoContext, StoreError};
+use crate::log::LogCore;
 use crate::seam::{self, Access, AlignedBytes, File};
 
 /// What one index entry covers, and what is compressed as one piece.
@@ -30,6 +31,12 @@ impl NewSegment {
         let item_bytes = runs.iter().map(|(_, run)| run.bytes).sum();
         Self { info: SegmentInfo { file, file_bytes, item_bytes, compression_tried }, runs }
     }
+}
+
+/// A segment names its logs, so that a salvage without checkpoints still knows whose messages it finds.
+pub fn push_label(frame: &mut FrameBuilder<Vec<u8>>, log: &LogCore) {
+    let label = to_cbor(&log.data.borrow().state.label);
+    frame.push(&Record::new(log.id, Content::Label, &label, false), &label);
 }
 
 struct OpenRun {
@@ -90,8 +97,9 @@ impl SegmentWriter {
         written
     }
 
-    pub fn begin_run(&mut self, log: LogId) {
-        self.runs.push(OpenRun { log, end: 0, items: 0, bytes: 0, spans: Vec::new() });
+    pub fn begin_run(&mut self, log: &LogCore) {
+        push_label(&mut self.frame, log);
+        self.runs.push(OpenRun { log: log.id, end: 0, items: 0, bytes: 0, spans: Vec::new() });
     }
 
     pub async fn push(&mut self, blocks: Vec<Block>) -> Result<(), StoreError> {

@@ -83,7 +83,8 @@ impl Store {
             let is_at_budget = sealed + 2 > self.options.max_journal_files();
             self.is_starved()
                 || self.journal.idle_for() >= RETIRE_WHEN_IDLE_FOR
-                || needs_spare && (is_at_budget || !self.holds_live_blocks(file.id))
+                || is_at_budget
+                || needs_spare && !self.holds_live_blocks(file.id)
         };
         if upkeep.needs_checkpoint {
             self.checkpoint().await?;
@@ -95,7 +96,9 @@ impl Store {
             if needs_spare && is_worth_keeping {
                 self.prepare_spare(Some(file)).await?;
             } else {
-                self.remove_file(&self.journal_path(file.id)).await?;
+                let path = self.journal_path(file.id);
+                drop(file);
+                self.remove_file(&path).await?;
             }
         } else if let Some(file) = oldest.filter(is_due) {
             upkeep.retired.extend(self.retire(file).await?);
@@ -139,9 +142,9 @@ impl Store {
 
     async fn restore_reserve(&self) -> Result<bool, StoreError> {
         let (disk, path) = (seam::disk(), self.folder.join(RESERVE_NAME));
-        // Enough to retire one journal file whose items are all live.
-        let bytes = self.options.journal_file_bytes() / 8 * 9;
-        if self.is_starved() && disk.free_bytes(&self.folder).during("measure", &self.folder)? < 2 * bytes {
+        // Enough for a spare, and then to retire one journal file whose items are all live.
+        let bytes = self.options.journal_file_bytes() / 8 * 17;
+        if self.is_starved() && disk.free_bytes(&self.folder).during("measure", &self.folder)? < bytes / 2 * 3 {
             return Ok(false);
         }
         let allocated = async { disk.open(&path, Access::Write).await?.allocate(bytes).await }.await;

@@ -93,9 +93,8 @@ impl Host {
                 self.log.erase().await;
                 return Ok(());
             }
-            let proposal = self.decide();
-            self.shard.post_notices(&mut self.outbox);
-            if let Some(queue::Proposal { blocks, released, command }) = proposal {
+            self.dispatch();
+            while let Some(queue::Proposal { blocks, released, command }) = self.next_proposal() {
                 let new_block = |block: MessageBlock| NewBlock {
                     encoding: AMQP_0_9_1,
                     transient: block.is_transient,
@@ -105,7 +104,8 @@ impl Host {
                 self.log
                     .propose(Proposal { blocks: blocks.into_iter().map(new_block).collect(), released, command })
                     .await;
-            } else if self.is_stopping && !self.queue.borrow().has_proposals_in_flight() {
+            }
+            if self.is_stopping && !self.queue.borrow().has_proposals_in_flight() {
                 return Ok(());
             }
         }
@@ -149,7 +149,7 @@ impl Host {
         if has_news || self.are_settlements_overdue { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    fn decide(&mut self) -> Option<queue::Proposal> {
+    fn dispatch(&mut self) {
         let mut queue = self.queue.borrow_mut();
         self.log.set_has_readers(queue.has_readers());
         queue.dispatch(&LogShelf(&self.log), &mut self.outbox);
@@ -160,11 +160,17 @@ impl Host {
                 command: Command::Change { vhost: self.home.vhost.clone(), change },
             });
         }
+    }
+
+    /// Notices go out first, so that other shards work while this one copies the entry.
+    fn next_proposal(&mut self) -> Option<queue::Proposal> {
+        let mut queue = self.queue.borrow_mut();
         let is_overdue = self.are_settlements_overdue || self.is_stopping;
         let proposal = queue.proposal(is_overdue, !self.log.store().is_starved(), &mut self.outbox);
         let timer = self.settlement_timer.take();
         self.settlement_timer =
             queue.has_unlogged_releases().then(|| timer.unwrap_or_else(|| seam::sleep(SETTLEMENT_DELAY)));
+        self.shard.post_notices(&mut self.outbox);
         proposal
     }
 }

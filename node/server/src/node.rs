@@ -90,7 +90,7 @@ pub struct Node {
     pub(crate) mailboxes: Vec<Mailbox<Letter>>,
     pub(crate) connections: Vec<AtomicUsize>,
     pub(crate) starved_stores: AtomicUsize,
-    view: Mutex<Arc<View>>,
+    view: Mutex<View>,
     view_version: AtomicU64,
 }
 
@@ -142,13 +142,13 @@ impl Node {
     /// From here on every shard routes by `view`, so a client that is told of a change finds it everywhere.
     pub(crate) fn publish(&self, view: View) {
         let version = view.version;
-        let old = std::mem::replace(&mut *self.view.lock().unwrap_or_else(PoisonError::into_inner), Arc::new(view));
+        let old = std::mem::replace(&mut *self.view.lock().unwrap_or_else(PoisonError::into_inner), view);
         self.view_version.store(version, Ordering::Release);
         drop(old);
     }
 
     /// The current view, unless it is still the one with `version`.
-    pub(crate) fn view_after(&self, version: u64) -> Option<Arc<View>> {
+    pub(crate) fn view_after(&self, version: u64) -> Option<View> {
         (self.view_version.load(Ordering::Acquire) != version)
             .then(|| self.view.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }

@@ -46,7 +46,7 @@ pub struct Shard {
     pub metadata_commands: Inbox<(Option<ChannelId>, Command)>,
     /// Every connection reads into this, and keeps only what it cannot use at once.
     pub read_buffer: RefCell<Vec<u8>>,
-    view: RefCell<Rc<Arc<View>>>,
+    view: RefCell<Rc<View>>,
     unposted: RefCell<BTreeMap<usize, Vec<Letter>>>,
     has_unposted: Cell<bool>,
 }
@@ -69,8 +69,8 @@ impl Shard {
         })
     }
 
-    /// The `Rc` keeps shards from contending for the `Arc`'s count.
-    pub fn view(&self) -> Rc<Arc<View>> {
+    /// The shard's own copy, so that shards share no reference count. Its maps share their contents.
+    pub fn view(&self) -> Rc<View> {
         let mut view = self.view.borrow_mut();
         if let Some(newer) = self.node.view_after(view.version) {
             *view = Rc::new(newer);
@@ -183,12 +183,12 @@ impl Shard {
         self.connections.borrow().values().for_each(|inbox| inbox.push(letter()));
     }
 
-    /// A queue starts running when it is first needed. `None` if it has been deleted.
+    /// A queue starts running when it is first needed. `None` if it has been deleted, or it is too late.
     fn queue_inbox(self: &Rc<Self>, queue: QueueId) -> Option<Rc<Inbox<ToQueue>>> {
         if let Some(inbox) = self.queues.borrow().get(&queue) {
             return Some(inbox.clone());
         }
-        let home = self.view().homes.get(&queue)?.clone();
+        let home = self.view().homes.get(&queue).filter(|_| !self.progress.should_close_stores.get())?.clone();
         let inbox = Rc::<Inbox<ToQueue>>::default();
         self.queues.borrow_mut().insert(queue, inbox.clone());
         self.progress.running_queues.update(|running| running + 1);

@@ -49,7 +49,7 @@ impl FrameHeader {
     }
 
     /// Within the frame.
-    pub(super) fn directory(&self) -> Range<usize> {
+    pub fn directory(&self) -> Range<usize> {
         let start = FRAME_HEADER_BYTES + self.stored_payload_bytes as usize;
         start..start + self.records as usize * RECORD_BYTES
     }

@@ -70,8 +70,8 @@ pub fn take(snapshot: &Snapshot, is_wanted: impl Fn(FileId) -> bool) -> Result<B
             for (log, block, bytes) in blocks_of(id, frame) {
                 census.add_block(log, block, bytes.into(), as_runs);
             }
-            if frame.header.sequence > 0 {
-                census.read_journal_records(frame, window);
+            if frame.records.iter().any(|record| !matches!(record.content, Content::Block(_))) {
+                census.read_other_records(frame, window);
             }
         }
         file.release_pages();
@@ -115,7 +115,7 @@ impl Census {
         }
     }
 
-    fn read_journal_records(&mut self, frame: &Frame, window: Window<'_>) {
+    fn read_other_records(&mut self, frame: &Frame, window: Window<'_>) {
         for found in frame.payloads(window).records(|record| !matches!(record.content, Content::Block(_))) {
             let id = found.record.log;
             match (&found.record.content, found.payload) {

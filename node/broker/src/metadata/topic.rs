@@ -47,8 +47,11 @@ impl TopicTree {
         self.enter(&mut reached);
         for word in words(key) {
             for node in reached.drain(..) {
-                let children = [word, b"*"].into_iter().filter_map(|word| node.children.get(word));
-                children.chain(node.repeats.then_some(node)).for_each(|node| node.enter(&mut next));
+                // Any `#` below this node has been reached already, and stays so.
+                let children =
+                    [word, b"*"].into_iter().filter(|word| *word != b"#").filter_map(|word| node.children.get(word));
+                children.for_each(|child| child.enter(&mut next));
+                next.extend(node.repeats.then_some(node));
             }
             next.sort_unstable_by_key(|node| std::ptr::from_ref(*node));
             next.dedup_by_key(|node| std::ptr::from_ref(*node));

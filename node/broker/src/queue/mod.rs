@@ -1,7 +1,8 @@
 //! The state machine of a classic queue, a quorum queue or a stream. It cannot tell what kind of log it stands on.
 //!
 //! Its host must, in this order: [`Queue::apply`] the log's committed entries; call [`Queue::lead`] once it has caught
-//! up; and from then on [`Queue::handle`] requests, [`Queue::dispatch`], and append each [`Queue::proposal`].
+//! up; and from then on [`Queue::handle`] requests, [`Queue::dispatch`], and append each [`Queue::proposal`]
+//! until there is none.
 //! Only the horizon and the set of live messages are logged. Consumers and what they hold exist at the leader alone.
 
 mod consumers;
@@ -24,6 +25,9 @@ use consumers::Consumers;
 use contents::Contents;
 use horizon::Horizon;
 pub use mail::*;
+
+/// An entry takes no more publishes once it has this much.
+const FULL_ENTRY_BYTES: usize = 1 << 20;
 
 pub type Outbox = Vec<(ChannelId, Notice)>;
 
@@ -68,10 +72,10 @@ pub struct Queue {
     /// The end of all messages proposed so far, and of those among them that outlive a restart.
     proposed_end: u64,
     stored_end: u64,
-    unproposed: Vec<MessageBlock>,
+    /// Each publish, with what to say once it is committed.
+    unproposed: VecDeque<(Vec<MessageBlock>, (ChannelId, Notice))>,
     released: Numbers,
-    /// What to say once `unproposed`, and `released`, are committed.
-    after_blocks: Outbox,
+    /// What to say once `released` is committed.
     after_releases: Outbox,
     /// What to say as each proposal is committed.
     in_flight: VecDeque<Outbox>,
@@ -91,9 +95,9 @@ impl Queue {
             gets: VecDeque::new(),
             proposed_end: 0,
             stored_end: 0,
-            unproposed: Vec::new(),
+            unproposed: VecDeque::new(),
             released: Numbers::new(),
-            after_blocks: Vec::new(),
+
             after_releases: Vec::new(),
             in_flight: VecDeque::new(),
             after_deletion: Vec::new(),
@@ -144,8 +148,8 @@ impl Queue {
                     is_transient: is_short_lived || block.is_transient && !keeps_all,
                     ..block
                 };
-                self.unproposed.extend(blocks.into_iter().map(classify));
-                self.after_blocks.push((from, Notice::Stored(receipt)));
+                self.unproposed
+                    .push_back((blocks.into_iter().map(classify).collect(), (from, Notice::Stored(receipt))));
             }
             Request::Settle(consumer, settlement) => {
                 let count =
@@ -163,7 +167,9 @@ impl Queue {
             }
             Request::Cancel(id) => {
                 self.remove_consumers(from, Some(id));
-                answer(Answer::Done);
+                // Whoever sets up again at once must find the auto-delete done, with all that it takes along.
+                let notices = if self.is_doomed() { &mut self.after_deletion } else { outbox };
+                notices.push((from, Notice::Answer(Answer::Done)));
             }
             Request::Get => self.gets.push_back(from),
             Request::Purge => {
@@ -183,7 +189,8 @@ impl Queue {
                 self.contents.requeue_all(from);
                 self.remove_consumers(from, None);
                 // A closed channel's acks are on disk.
-                self.after_releases.push((from, Notice::Answer(Answer::Done)));
+                let notices = if self.is_doomed() { &mut self.after_deletion } else { &mut self.after_releases };
+                notices.push((from, Notice::Answer(Answer::Done)));
             }
         }
     }
@@ -229,12 +236,15 @@ impl Queue {
         !self.consumers.is_empty()
     }
 
-    /// All that has happened since the last proposal, if some of it cannot wait. Settlements alone make an entry
+    /// What has happened since the last proposal, if some of it cannot wait. Settlements alone make an entry
     /// only when they are `overdue`, and new messages wait while the disk has no room for them.
     pub fn proposal(&mut self, overdue: bool, has_room: bool, outbox: &mut Outbox) -> Option<Proposal> {
         let (mut blocks, mut notices) = (Vec::new(), Vec::new());
-        if has_room {
-            (blocks, notices) = (std::mem::take(&mut self.unproposed), std::mem::take(&mut self.after_blocks));
+        let mut bytes = 0;
+        while let Some((published, notice)) = self.unproposed.pop_front_if(|_| has_room && bytes < FULL_ENTRY_BYTES) {
+            bytes += published.iter().map(|block| block.bytes.len()).sum::<usize>();
+            blocks.extend(published);
+            notices.push(notice);
         }
         for block in &blocks {
             self.proposed_end += u64::from(block.count);
@@ -284,7 +294,7 @@ impl Queue {
     /// The queue's deletion is committed: tells everyone who waits on it.
     pub fn deleted(&mut self, outbox: &mut Outbox) {
         outbox.extend(self.in_flight.drain(..).flatten());
-        outbox.append(&mut self.after_blocks);
+        outbox.extend(self.unproposed.drain(..).map(|(_, notice)| notice));
         outbox.append(&mut self.after_releases);
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
         outbox.extend(self.gets.drain(..).map(|channel| (channel, Notice::Answer(Answer::Gone))));

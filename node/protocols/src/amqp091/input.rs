@@ -51,11 +51,8 @@ impl Session {
 
     /// Goes on with input that was put off.
     pub(super) fn resume(&mut self, cx: &Context<'_>) {
-        if self.stop == Stop::Blocked
-            && cx.alarm.is_none()
-            && self.state == State::Running
-            && self.link.capabilities.connection_blocked
-        {
+        self.link.routed_bytes = 0;
+        if cx.alarm.is_none() && self.state == State::Running && std::mem::take(&mut self.knows_it_is_blocked) {
             self.link.send(0, Method::ConnectionUnblocked {});
         }
         if !matches!(self.stop, Stop::Needs(_)) {
@@ -101,14 +98,17 @@ impl Session {
             }
         };
         if self.state == State::Running {
-            if self.link.waits_for_node() || !self.link.has_room_to_reply() {
-                return Some(Stop::Paused);
-            }
-            if let Some(reason) = cx.alarm.filter(|_| frame.kind == Kind::Method && id_of(frame.payload) == PUBLISH) {
-                if self.stop != Stop::Blocked && self.link.capabilities.connection_blocked {
+            let is_publish = || frame.kind == Kind::Method && id_of(frame.payload) == PUBLISH;
+            // On a full disk a publisher can run out of credit, in the middle of a message, before the alarm rings.
+            if let Some(reason) = cx.alarm.filter(|_| is_publish() || !self.link.has_publish_credit()) {
+                if self.link.capabilities.connection_blocked && !std::mem::replace(&mut self.knows_it_is_blocked, true)
+                {
                     self.link.send(0, Method::ConnectionBlocked { reason: reason.as_bytes() });
                 }
-                return Some(Stop::Blocked);
+                return Some(if is_publish() { Stop::Blocked } else { Stop::Paused });
+            }
+            if self.link.waits_for_node() || !self.link.has_room_to_reply() || self.link.has_used_its_turn() {
+                return Some(Stop::Paused);
             }
         }
         *rest = &rest[frame.encoded_len()..];

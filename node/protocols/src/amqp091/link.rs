@@ -16,6 +16,10 @@ const PUBLISH_CREDIT_BYTES: usize = 4 << 20;
 const MAX_DEFERRED_BYTES: usize = 1 << 20;
 /// Output other than deliveries, which their consumers' windows bound, that the client has not read.
 const MAX_UNREAD_REPLY_BYTES: usize = 4 << 20;
+/// Deliveries past this count as replies: each new consumer brings a new window, so windows alone bound nothing.
+const MAX_UNREAD_DELIVERY_BYTES: usize = 64 << 20;
+/// Routing's cost grows with the key's length. After this many bytes of keys, other connections get a turn.
+const ROUTED_BYTES_PER_TURN: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Capabilities {
@@ -52,6 +56,8 @@ pub struct Link {
     pub delivery_bytes: usize,
     /// How much input is waiting behind the frame in hand.
     pub input_ahead_bytes: usize,
+    /// The routes that have been worked out since the last flush.
+    pub routed_bytes: usize,
 }
 
 impl Link {
@@ -72,6 +78,7 @@ impl Link {
             partial_bytes: 0,
             delivery_bytes: 0,
             input_ahead_bytes: 0,
+            routed_bytes: 0,
         }
     }
 
@@ -94,7 +101,12 @@ impl Link {
 
     #[inline]
     pub fn has_room_to_reply(&self) -> bool {
-        self.output.len() < MAX_UNREAD_REPLY_BYTES + self.delivery_bytes
+        self.output.len() < MAX_UNREAD_REPLY_BYTES + self.delivery_bytes.min(MAX_UNREAD_DELIVERY_BYTES)
+    }
+
+    #[inline]
+    pub fn has_used_its_turn(&self) -> bool {
+        self.routed_bytes >= ROUTED_BYTES_PER_TURN
     }
 
     #[inline]

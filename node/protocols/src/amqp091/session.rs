@@ -47,6 +47,7 @@ pub struct Session {
     pub(super) unread: Vec<u8>,
     pub(super) stop: Stop,
     pub(super) has_input_ended: bool,
+    pub(super) knows_it_is_blocked: bool,
     pub(super) heartbeat: Option<Heartbeat>,
     is_loopback: bool,
     /// For the handshake, and later for the close.
@@ -72,6 +73,7 @@ impl Session {
             unread: Vec::new(),
             stop: Stop::Needs(1),
             has_input_ended: false,
+            knows_it_is_blocked: false,
             heartbeat: None,
             is_loopback,
             has_timed_out: false,
@@ -135,7 +137,9 @@ impl Session {
             return self.abort(cx);
         }
         let Some(heartbeat) = self.heartbeat.as_mut().filter(|heartbeat| heartbeat.next_tick <= cx.now) else { return };
-        heartbeat.has_received |= self.stop == Stop::Blocked || self.link.waits_for_node();
+        // Silence is excused while the node is what keeps the socket unread.
+        heartbeat.has_received |=
+            self.stop == Stop::Blocked || self.link.waits_for_node() && self.link.has_room_to_reply();
         match heartbeat.tick(cx.now) {
             Beat::Send if self.link.output.is_empty() => frame::put_heartbeat(self.link.output.open()),
             Beat::Send | Beat::Nothing => {}

@@ -1,5 +1,6 @@
 //! Properties of the AMQP 0-9-1 codec and of sessions. Seeds are fixed, so a failure replays exactly.
 
+mod back_pressure;
 mod client;
 mod input;
 mod oracle;

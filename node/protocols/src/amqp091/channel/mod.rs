@@ -106,7 +106,8 @@ impl Channel {
 
     /// Whether it has something to do once the output has drained or publishes have been stored.
     pub fn needs_room(&self) -> bool {
-        self.consuming.owes_window() || matches!(self.state, State::Ready) && !self.deferred.is_empty()
+        self.consuming.owes_window()
+            || matches!(self.state, State::Ready | State::AwaitingCloseOk) && !self.deferred.is_empty()
     }
 
     #[inline]

@@ -203,6 +203,7 @@ impl Publishing {
         let (message, vhost) = (self.message()?, link.vhost(cx)?);
         let headers =
             || Properties::parse(message.properties).ok().and_then(|properties| properties.headers).unwrap_or_default();
+        link.routed_bytes += self.route_end;
         let last = &mut link.last_route;
         last.route.clear();
         last.metadata_version = cx.metadata_version;

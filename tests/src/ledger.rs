@@ -167,7 +167,8 @@ impl Ledger {
     /// ack was certain.
     pub async fn audit(&self, node: &SimNode) -> (Vec<usize>, Vec<usize>) {
         let before = self.account.borrow().clone();
-        let drained = self.consume(node, usize::MAX, |_| true).await.expect("the node serves");
+        let drained = self.consume(node, usize::MAX, |_| true).await;
+        let Ok(drained) = drained else { panic!("{drained:?}, and then the node ended with {:?}", node.exit().await) };
         let drained: BTreeSet<usize> = drained.into_iter().map(|(number, _)| number).collect();
         let is_owed =
             |number: &usize| !before.acked.contains(number) && (before.sent[*number].1 || self.kind != "classic");

@@ -45,6 +45,7 @@ pub struct LogData {
     pub is_loading: bool,
     pub has_readers: bool,
     pub should_retry: bool,
+    pub waits_for_room: bool,
     pub is_erased: bool,
     /// Whose blank entry was applied last, since start-up.
     leader: Option<u64>,

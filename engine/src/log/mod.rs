@@ -167,8 +167,9 @@ impl Log {
         self.store.block(&self.core, number)
     }
 
-    pub fn store(&self) -> &Rc<Store> {
-        &self.store
+    /// Whether to propose new items now, or only releases and commands. If not, ask again after [`Event::Retry`].
+    pub fn has_room(&self) -> bool {
+        self.store.has_room_for(&self.core)
     }
 
     pub fn next_event(&mut self) -> Option<Event> {

@@ -27,6 +27,8 @@ const FULL_FRAME_BYTES: usize = 2 << 20;
 /// After this long without a write, an empty one records that the last was synced.
 const MARK_AFTER: Duration = Duration::from_millis(100);
 const SLOW_WRITE: Duration = Duration::from_secs(5);
+/// New items wait outside once this many frames are staged, so that a disk which fills up finds little under way.
+const MAX_STAGED_FRAMES: usize = 3;
 const KEPT_BUFFERS: usize = 3;
 const FIRST_BUFFER_BYTES: usize = 128 << 10;
 /// What a busy journal's buffers grow to: a full frame and one more entry.
@@ -80,9 +82,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(files: Files, last_sequence: u64) -> Self {
+    pub fn new(files: Files, last_sequence: u64, file_bytes: u64) -> Self {
         Self {
-            full_frame_bytes: FULL_FRAME_BYTES.min(files.active.bytes as usize / 4),
+            full_frame_bytes: FULL_FRAME_BYTES.min(file_bytes as usize / 4),
             files: RefCell::new(files),
             staged: RefCell::default(),
             buffers: RefCell::default(),
@@ -97,6 +99,10 @@ impl Journal {
 
     pub fn synced(&self) -> Ticket {
         self.synced.get()
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.staged.borrow().len() >= MAX_STAGED_FRAMES
     }
 
     pub fn idle_for(&self) -> Duration {
@@ -180,6 +186,7 @@ impl Store {
             }
             let staged = journal.staged.borrow_mut().pop_front().expect("something is staged");
             is_marked = staged.frame.is_empty();
+            self.offer_room();
             match self.write_frame(staged, &echo).await {
                 Ok(next_echo) => echo = next_echo,
                 // What reached the disk is unknown, and a retry that seems to work proves nothing.

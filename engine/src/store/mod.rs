@@ -50,7 +50,7 @@ pub struct StoreOptions {
     pub is_irreplaceable: bool,
     pub damaged_folder: PathBuf,
     pub raft_id: u64,
-    /// Called with each change of [`Store::is_starved`].
+    /// Called with `true` when the disk has run out and the store is on its reserve, and with `false` afterwards.
     pub on_starved: Rc<dyn Fn(bool)>,
     /// Called when the store can no longer keep its promises. Nothing is confirmed afterwards.
     pub on_failure: Rc<dyn Fn(StoreError)>,
@@ -59,6 +59,11 @@ pub struct StoreOptions {
 impl StoreOptions {
     fn journal_file_bytes(&self) -> u64 {
         (self.journal_bytes / MIN_JOURNAL_FILES).min(MAX_JOURNAL_FILE_BYTES).next_multiple_of(16 << 10)
+    }
+
+    /// On a full disk the journal takes only releases, and small files leave the room to the items in its old ones.
+    fn small_journal_file_bytes(&self) -> u64 {
+        (self.journal_file_bytes() / 8).next_multiple_of(16 << 10)
     }
 
     fn max_journal_files(&self) -> usize {
@@ -80,6 +85,7 @@ pub struct Store {
     checkpoints: futures_util::lock::Mutex<checkpoint::Writer>,
     /// The disk has run out, and the reserve has been given up.
     is_starved: Cell<bool>,
+    waiting_for_room: RefCell<Vec<Rc<LogCore>>>,
     /// Woken when the journal needs a new spare file.
     upkeep: Waiters,
 }
@@ -90,8 +96,7 @@ impl Store {
         self.logs.borrow().iter().map(|(id, log)| (*id, log.data.borrow().needs_owner())).collect()
     }
 
-    /// While this is true the store keeps going on its reserve, and owners must hold back new items.
-    pub fn is_starved(&self) -> bool {
+    fn is_starved(&self) -> bool {
         self.is_starved.get()
     }
 

@@ -50,16 +50,15 @@ impl Store {
         }
         // Each start writes to a new file, so nothing beyond a torn write can ever be taken for its successor.
         let id = FileId(next_file.next_multiple_of(2));
-        let prepare = || prepare_journal_file(&folder, id, checkpoint.salt, options.journal_file_bytes(), None);
-        let active = match prepare().await {
+        // The last run's spare costs no space, which matters on a full disk.
+        let is_spare =
+            |file: &JournalFile| file.id != checkpoint.open_from && file.bytes > 0 && replayed.damage.is_empty();
+        let spare = journals.last_entry().filter(|last| is_spare(last.get())).map(|spare| spare.remove());
+        let bytes = spare.as_ref().map_or(options.journal_file_bytes(), |spare| spare.bytes);
+        let active = match prepare_journal_file(&folder, id, checkpoint.salt, bytes, spare).await {
             Err(error) if error.is_out_of_space() => {
-                // Their handles go too: a file that is open keeps its space.
-                let unneeded = journals.extract_if(.., |file, _| *file != checkpoint.open_from);
-                let unneeded: Vec<_> = unneeded.map(|(file, _)| file.journal_name()).collect();
-                for name in unneeded.into_iter().chain([RESERVE_NAME.to_owned()]) {
-                    let _ = seam::disk().remove(&folder.join(name)).await;
-                }
-                prepare().await?
+                let _ = seam::disk().remove(&folder.join(RESERVE_NAME)).await;
+                prepare_journal_file(&folder, id, checkpoint.salt, options.small_journal_file_bytes(), None).await?
             }
             prepared => prepared?,
         };
@@ -67,17 +66,22 @@ impl Store {
         let logs = replayed.logs.into_iter().map(|(id, log)| (id, LogCore::new(log.state, log.blocks)));
         let store = Rc::new(Self {
             folder,
-            options,
             salt: checkpoint.salt,
             term: checkpoint.term + 1,
             next_file: Cell::new(id.0 + 1),
-            journal: Journal::new(Files { sealed, active, spare: None }, replayed.last_sequence),
+            journal: Journal::new(
+                Files { sealed, active, spare: None },
+                replayed.last_sequence,
+                options.journal_file_bytes(),
+            ),
+            options,
             cache: RefCell::default(),
             logs: RefCell::new(logs.collect()),
             segments: RefCell::new(checkpoint.segments.iter().map(|segment| (segment.file, *segment)).collect()),
             reads: RefCell::default(),
             checkpoints: checkpoint::Writer { serial: checkpoint.serial, better_copy }.into(),
             is_starved: Cell::new(false),
+            waiting_for_room: RefCell::default(),
             upkeep: Default::default(),
         });
         for damage in replayed.damage {

@@ -11,6 +11,7 @@ use segment_format::layout::file::{FileHeader, FileId, FileKind};
 use super::Store;
 use super::journal::JournalFile;
 use crate::error::{IoContext, StoreError};
+use crate::log::LogCore;
 use crate::seam::{self, Access, AlignedBytes};
 
 pub const RESERVE_NAME: &str = "reserve";
@@ -90,10 +91,7 @@ impl Store {
             self.checkpoint().await?;
             upkeep.needs_checkpoint = false;
         } else if let Some(file) = upkeep.retired.pop() {
-            // On a full disk the space is worth more to the next file's live items.
-            let is_worth_keeping =
-                file.bytes == self.options.journal_file_bytes() && !(self.is_starved() && sealed > 0);
-            if needs_spare && is_worth_keeping {
+            if needs_spare && file.bytes == self.spare_bytes() {
                 self.prepare_spare(Some(file)).await?;
             } else {
                 let path = self.journal_path(file.id);
@@ -114,8 +112,12 @@ impl Store {
         Ok(true)
     }
 
+    fn spare_bytes(&self) -> u64 {
+        if self.is_starved() { self.options.small_journal_file_bytes() } else { self.options.journal_file_bytes() }
+    }
+
     async fn prepare_spare(&self, recycled: Option<JournalFile>) -> Result<(), StoreError> {
-        let (id, bytes) = (self.new_file_id(true), self.options.journal_file_bytes());
+        let (id, bytes) = (self.new_file_id(true), self.spare_bytes());
         let spare = prepare_journal_file(&self.folder, id, self.salt, bytes, recycled).await?;
         self.journal.files.borrow_mut().spare = Some(spare);
         self.journal.writer.wake();
@@ -126,6 +128,24 @@ impl Store {
         match seam::disk().remove(path).await.during("remove", path) {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
+        }
+    }
+
+    /// Whether new items may be appended. If not, `log` is notified when they may.
+    pub(crate) fn has_room_for(&self, log: &Rc<LogCore>) -> bool {
+        let has_room = !self.is_starved() && !self.journal.is_congested();
+        if !has_room && !std::mem::replace(&mut log.data.borrow_mut().waits_for_room, true) {
+            self.waiting_for_room.borrow_mut().push(log.clone());
+        }
+        has_room
+    }
+
+    pub(super) fn offer_room(&self) {
+        if !self.is_starved() && !self.journal.is_congested() {
+            for log in self.waiting_for_room.take() {
+                log.data.borrow_mut().waits_for_room = false;
+                log.notify();
+            }
         }
     }
 
@@ -142,7 +162,7 @@ impl Store {
 
     async fn restore_reserve(&self) -> Result<bool, StoreError> {
         let (disk, path) = (seam::disk(), self.folder.join(RESERVE_NAME));
-        // Enough for a spare, and then to retire one journal file whose items are all live.
+        // Enough for what is staged already, and then to retire one journal file whose items are all live.
         let bytes = self.options.journal_file_bytes() / 8 * 17;
         if self.is_starved() && disk.free_bytes(&self.folder).during("measure", &self.folder)? < bytes / 2 * 3 {
             return Ok(false);
@@ -155,7 +175,7 @@ impl Store {
         if self.is_starved.replace(false) {
             tracing::info!("{} has room again", self.folder.display());
             (self.options.on_starved)(false);
-            self.all_logs().iter().for_each(|log| log.notify());
+            self.offer_room();
         }
         Ok(true)
     }

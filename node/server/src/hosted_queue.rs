@@ -104,6 +104,10 @@ impl Host {
                 self.log
                     .propose(Proposal { blocks: blocks.into_iter().map(new_block).collect(), released, command })
                     .await;
+                if self.queue.borrow().has_unproposed_messages() {
+                    // Lets the entry reach the journal, which then knows whether it has room for more.
+                    seam::yield_now().await;
+                }
             }
             if self.is_stopping && !self.queue.borrow().has_proposals_in_flight() {
                 return Ok(());
@@ -166,7 +170,8 @@ impl Host {
     fn next_proposal(&mut self) -> Option<queue::Proposal> {
         let mut queue = self.queue.borrow_mut();
         let is_overdue = self.are_settlements_overdue || self.is_stopping;
-        let proposal = queue.proposal(is_overdue, !self.log.store().is_starved(), &mut self.outbox);
+        let has_room = queue.has_unproposed_messages() && self.log.has_room();
+        let proposal = queue.proposal(is_overdue, has_room, &mut self.outbox);
         let timer = self.settlement_timer.take();
         self.settlement_timer =
             queue.has_unlogged_releases().then(|| timer.unwrap_or_else(|| seam::sleep(SETTLEMENT_DELAY)));

@@ -232,6 +232,10 @@ impl Queue {
         !self.released.is_empty()
     }
 
+    pub fn has_unproposed_messages(&self) -> bool {
+        !self.unproposed.is_empty()
+    }
+
     pub fn has_readers(&self) -> bool {
         !self.consumers.is_empty()
     }

@@ -38,11 +38,14 @@ def test_one_unacked_message_does_not_pin_the_gigabytes_that_pass_it(node, queue
     report(load(node, queue_type, "--consumers", "0", "--messages", "1"))
     with connected(node.url()) as connection:
         _, _, held = connection.channel().basic_get("load-0")
-        generator, peak_bytes = load(node, queue_type, "--size", "4KiB", "--messages", "1000000"), 0
-        while generator.poll() is None:
-            peak_bytes = max(peak_bytes, used_bytes(node.data_dir))
-            connection.sleep(0.02)
-        assert report(generator)["delivered"]["body_bytes"] > 3800 * MIB
+        peak_bytes = passed_bytes = 0
+        # In rounds, because a consumer that is short of CPU falls behind, and what it has yet to take is live.
+        while passed_bytes < 4096 * MIB:
+            generator = load(node, queue_type, "--size", "4KiB", "--messages", "10000")
+            while generator.poll() is None:
+                peak_bytes = max(peak_bytes, used_bytes(node.data_dir))
+                connection.sleep(0.02)
+            passed_bytes += report(generator)["delivered"]["body_bytes"]
         print(f"peak {peak_bytes // MIB} MiB")
         assert peak_bytes < 512 * MIB
         node.kill()

@@ -121,6 +121,8 @@ fn product(mut table: Fields) -> Option<String> {
         match name {
             b"product" => product = Some(text(value)),
             b"version" => version = Some(text(value)),
+            // Its product and version name the RabbitMQ that it is compatible with.
+            b"leveret_version" => return Some(format!("Leveret {}", text(value))),
             _ => {}
         }
     }

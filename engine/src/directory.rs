@@ -22,7 +22,7 @@ pub struct DataDirectory {
 impl DataDirectory {
     /// Makes whatever is missing for `shards` shards. The caller holds the directory's lock.
     pub async fn open(path: &Path, shards: usize) -> Result<Self, StoreError> {
-        let (known, better_copy) = read_identity(path).await?;
+        let (known, mut better_copy) = read_identity(path).await?;
         if known.is_none() && holds_data(&path.join(METADATA_STORE)) {
             let identity = path.join(IDENTITY_NAMES[0]);
             return Err(StoreError::Damaged(format!("{} and its copy are missing or damaged", identity.display())));
@@ -37,14 +37,10 @@ impl DataDirectory {
         let damaged = directory.damaged_folder();
         seam::disk().create_folder(&damaged).await.during("create", &damaged)?;
         seam::disk().sync_folder(path).await.during("sync", path)?;
-        write_twice(path, IDENTITY_NAMES, better_copy, &encode_document(FileKind::Identity, &directory.identity))
+        write_twice(path, IDENTITY_NAMES, &mut better_copy, &encode_document(FileKind::Identity, &directory.identity))
             .await?;
         seam::disk().sync_folder(path).await.during("sync", path)?;
         Ok(directory)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     pub fn raft_id(&self) -> u64 {
@@ -101,6 +97,6 @@ async fn create_store(folder: &Path) -> Result<(), StoreError> {
     }
     seam::disk().create_folder(folder).await.during("create", folder)?;
     let checkpoint = Checkpoint { salt: seam::random(), ..Checkpoint::default() };
-    write_twice(folder, CHECKPOINT_NAMES, 1, &encode_document(FileKind::Checkpoint, &checkpoint)).await?;
+    write_twice(folder, CHECKPOINT_NAMES, &mut 1, &encode_document(FileKind::Checkpoint, &checkpoint)).await?;
     seam::disk().sync_folder(folder).await.during("sync", folder)
 }

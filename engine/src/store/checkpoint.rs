@@ -4,7 +4,7 @@ use segment_format::layout::checkpoint::Checkpoint;
 use segment_format::layout::file::{CHECKPOINT_NAMES, FileKind, encode_document};
 
 use super::Store;
-use super::files::overwrite;
+use super::files::write_twice;
 use crate::error::StoreError;
 
 pub struct Writer {
@@ -32,11 +32,6 @@ impl Store {
         };
         let document = encode_document(FileKind::Checkpoint, &checkpoint);
         debug_assert_eq!(Checkpoint::decode(&document).err(), None);
-        for _ in CHECKPOINT_NAMES {
-            let copy = 1 - writer.better_copy;
-            overwrite(&self.folder.join(CHECKPOINT_NAMES[copy]), &document).await?;
-            writer.better_copy = copy;
-        }
-        Ok(())
+        write_twice(&self.folder, CHECKPOINT_NAMES, &mut writer.better_copy, &document).await
     }
 }

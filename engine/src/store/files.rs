@@ -58,19 +58,18 @@ pub async fn read_if_present(path: &Path) -> Result<Vec<u8>, StoreError> {
 }
 
 /// Overwrites both copies in place, `better_copy` last, so that one of them is whole at every moment.
+/// `better_copy` follows the newest whole one, so that this holds for a retry too.
 pub async fn write_twice(
     folder: &Path,
     names: [&str; 2],
-    better_copy: usize,
+    better_copy: &mut usize,
     document: &[u8],
 ) -> Result<(), StoreError> {
-    for copy in [1 - better_copy, better_copy] {
-        overwrite(&folder.join(names[copy]), document).await?;
+    for copy in [1 - *better_copy, *better_copy] {
+        let path = folder.join(names[copy]);
+        let file = seam::disk().open(&path, Access::Write).await.during("open", &path)?;
+        file.write_at(0, AlignedBytes::padded(document)).await.during("write", &path)?;
+        *better_copy = copy;
     }
     Ok(())
-}
-
-pub async fn overwrite(path: &Path, document: &[u8]) -> Result<(), StoreError> {
-    let file = seam::disk().open(path, Access::Write).await.during("open", path)?;
-    file.write_at(0, AlignedBytes::padded(document)).await.map(drop).during("write", path)
 }

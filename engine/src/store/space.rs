@@ -1,6 +1,5 @@
 //! Keeping a file ready for the journal, within its budget and on a full disk.
 
-use std::future::poll_fn;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -60,7 +59,7 @@ impl Store {
                 Ok(true) => {}
                 Ok(false) => {
                     let spare_is_taken = || self.journal.files.borrow().spare.is_none().then_some(());
-                    let taken = poll_fn(|cx| self.upkeep.poll_until(cx, spare_is_taken));
+                    let taken = self.upkeep.until(spare_is_taken);
                     seam::timeout_at(seam::now() + LOOK_AGAIN_AFTER, taken).await;
                 }
                 Err(error) if error.is_out_of_space() && !self.is_starved() => self.starve(&error).await,
@@ -131,9 +130,13 @@ impl Store {
         }
     }
 
+    fn has_room(&self) -> bool {
+        !self.is_starved() && !self.journal.is_congested()
+    }
+
     /// Whether new items may be appended. If not, `log` is notified when they may.
     pub(crate) fn has_room_for(&self, log: &Rc<LogCore>) -> bool {
-        let has_room = !self.is_starved() && !self.journal.is_congested();
+        let has_room = self.has_room();
         if !has_room && !std::mem::replace(&mut log.data.borrow_mut().waits_for_room, true) {
             self.waiting_for_room.borrow_mut().push(log.clone());
         }
@@ -141,7 +144,7 @@ impl Store {
     }
 
     pub(super) fn offer_room(&self) {
-        if !self.is_starved() && !self.journal.is_congested() {
+        if self.has_room() {
             for log in self.waiting_for_room.take() {
                 log.data.borrow_mut().waits_for_room = false;
                 log.notify();

@@ -6,6 +6,7 @@
 mod directory;
 mod error;
 mod log;
+pub mod peer;
 mod raft;
 pub mod seam;
 mod store;

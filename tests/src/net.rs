@@ -70,6 +70,8 @@ impl Socket for SimSocket {
         pipe.has_no_writer = true;
         pipe.wake();
     }
+
+    fn release(&mut self) {}
 }
 
 impl Drop for SimSocket {

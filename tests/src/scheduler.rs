@@ -10,7 +10,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use leveret_engine::seam::{self, Disk, Instant, Platform, Timers};
+use leveret_engine::seam::{self, Disk, Instant, Pending, Platform, Socket, Timers};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -185,6 +185,10 @@ impl Platform for Lane {
 
     fn disk(&self) -> Rc<dyn Disk> {
         self.simulation.disk.clone()
+    }
+
+    fn connect(&self, _: &str, _: u16) -> Pending<'static, Box<dyn Socket>> {
+        Box::pin(async { Err(std::io::ErrorKind::ConnectionRefused.into()) })
     }
 
     fn resident_bytes(&self) -> u64 {

@@ -11,6 +11,7 @@ mod time;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::io;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
@@ -29,9 +30,10 @@ pub trait Platform {
     fn now(&self) -> Instant;
     fn wall_clock_ms(&self) -> u64;
     fn timers(&self) -> &Timers;
-    /// Unpredictable enough for salts.
+    /// Unpredictable enough for salts and nonces.
     fn random(&self) -> u64;
     fn disk(&self) -> Rc<dyn Disk>;
+    fn connect(&self, host: &str, port: u16) -> Pending<'static, Box<dyn Socket>>;
     /// The memory that the whole process occupies.
     fn resident_bytes(&self) -> u64;
 }
@@ -67,6 +69,11 @@ pub fn random() -> u64 {
 
 pub fn disk() -> Rc<dyn Disk> {
     current().disk()
+}
+
+/// Looks `host` up anew and tries each of its addresses. It may hang; dropping the future gives up.
+pub fn connect(host: &str, port: u16) -> impl Future<Output = io::Result<Box<dyn Socket>>> + use<> {
+    current().connect(host, port)
 }
 
 pub fn resident_bytes() -> u64 {

@@ -13,4 +13,6 @@ pub trait Socket: Send {
     fn poll_write(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
     /// Tells the peer that nothing more will be written.
     fn finish_writing(&mut self);
+    /// Leaves this shard, so that it can be sent to another. It then belongs to the next shard that polls it.
+    fn release(&mut self);
 }

@@ -3,9 +3,11 @@
 //! glommio schedules the tasks. Its reactor is left unused because each time it parks it issues a `membarrier`,
 //! which interrupts every other core, and because it polls sockets only when all tasks are idle.
 
+mod dial;
 mod disk;
 mod lock;
 mod net;
+mod resolver;
 mod ring;
 
 use std::cell::{Cell, RefCell};
@@ -20,7 +22,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::LocalBoxFuture;
 use glommio::{LocalExecutorBuilder, Placement};
 
-use crate::seam::{self, Disk, Instant, Platform, Timers};
+use crate::seam::{self, Disk, Instant, Pending, Platform, Socket, Timers};
 pub use lock::{DirectoryLock, LockError};
 pub use net::{SocketOptions, doorbell, listen};
 use ring::Ring;
@@ -144,6 +146,10 @@ impl Platform for Shard {
 
     fn disk(&self) -> Rc<dyn Disk> {
         self.ring.clone()
+    }
+
+    fn connect(&self, host: &str, port: u16) -> Pending<'static, Box<dyn Socket>> {
+        Box::pin(dial::connect(host.to_owned(), port))
     }
 
     fn resident_bytes(&self) -> u64 {

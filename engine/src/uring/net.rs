@@ -51,18 +51,18 @@ pub fn doorbell() -> io::Result<Box<dyn Doorbell>> {
 }
 
 /// A descriptor that joins the ring of the first shard to poll it, and is dropped on that shard.
-struct Watched<T> {
+pub(super) struct Watched<T> {
     inner: T,
     key: Option<usize>,
 }
 
 impl<T: AsRawFd> Watched<T> {
-    fn new(inner: T) -> Self {
+    pub fn new(inner: T) -> Self {
         Self { inner, key: None }
     }
 
     /// `attempt` also says whether it left nothing to do, which spares the call that would only get `EAGAIN`.
-    fn poll_io<R>(
+    pub fn poll_io<R>(
         &mut self,
         cx: &Context<'_>,
         direction: Direction,
@@ -87,11 +87,18 @@ impl<T: AsRawFd> Watched<T> {
     }
 }
 
-impl<T> Drop for Watched<T> {
-    fn drop(&mut self) {
-        if let Some(key) = self.key {
+impl<T> Watched<T> {
+    /// No event is lost, because a new watch begins as ready.
+    fn leave_ring(&mut self) {
+        if let Some(key) = self.key.take() {
             Ring::current().unwatch(key);
         }
+    }
+}
+
+impl<T> Drop for Watched<T> {
+    fn drop(&mut self) {
+        self.leave_ring();
     }
 }
 
@@ -115,6 +122,10 @@ impl Socket for Watched<TcpStream> {
     fn finish_writing(&mut self) {
         // Fails only if the peer is gone, which the next read reports.
         let _ = self.inner.shutdown(Shutdown::Write);
+    }
+
+    fn release(&mut self) {
+        self.leave_ring();
     }
 }
 

@@ -3,6 +3,7 @@
 mod alarms;
 mod crashes;
 mod damage;
+mod peers;
 mod upkeep;
 
 use std::time::Duration;

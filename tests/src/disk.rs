@@ -1,5 +1,5 @@
 //! A disk that is as bad as the engine allows for: unfinished writes tear at any sector, unsynced changes to a folder
-//! are lost in any combination, and it can fill up, rot, fail and hang.
+//! are lost in any combination, and it can fill up, rot, fail, hang and lie.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,11 +23,15 @@ pub enum Fault {
     Hang,
     /// Writes fail, having done any part of their work.
     WriteErrors,
+    /// Writes and syncs succeed, but make nothing durable. No broker can survive this; it shows that a test can fail.
+    LyingSyncs,
 }
 
 #[derive(Default)]
 struct Inode {
     bytes: RefCell<Vec<u8>>,
+    /// What a power cut leaves, if the last write was only said to be synced.
+    really_synced: RefCell<Option<Vec<u8>>>,
     bad_blocks: RefCell<BTreeSet<usize>>,
 }
 
@@ -58,21 +62,21 @@ struct UnfinishedWrite {
 }
 
 impl UnfinishedWrite {
-    fn land(&self, lands: impl Fn() -> bool) {
+    fn land(&self, piece_bytes: usize, lands: impl Fn() -> bool) {
         let mut file = self.inode.bytes.borrow_mut();
-        for (at, sector) in
-            (self.offset..).step_by(SECTOR_BYTES).zip(self.bytes.chunks(SECTOR_BYTES)).filter(|_| lands())
+        for (at, piece) in (self.offset..).step_by(piece_bytes).zip(self.bytes.chunks(piece_bytes)).filter(|_| lands())
         {
-            let length = file.len().max(at + sector.len());
+            let length = file.len().max(at + piece.len());
             file.resize(length, 0);
-            file[at..at + sector.len()].copy_from_slice(sector);
-            self.inode.bad_blocks.borrow_mut().remove(&(at / DISK_BLOCK_BYTES));
+            file[at..at + piece.len()].copy_from_slice(piece);
+            let blocks = at / DISK_BLOCK_BYTES..(at + piece.len()).div_ceil(DISK_BLOCK_BYTES);
+            self.inode.bad_blocks.borrow_mut().retain(|block| !blocks.contains(block));
         }
     }
 
     fn tear(&self) {
         let tenths_lost = [0, 1, 5, 10][random_below(4)];
-        self.land(|| random_below(10) >= tenths_lost);
+        self.land(SECTOR_BYTES, || random_below(10) >= tenths_lost);
     }
 }
 
@@ -126,6 +130,9 @@ impl SimDisk {
                 path.parent()
                     .is_some_and(|folder| folder == Path::new(crate::node::DATA) || folders.contains_key(folder))
             });
+            for inode in durable.values() {
+                inode.really_synced.take().into_iter().for_each(|bytes| drop(inode.bytes.replace(bytes)));
+            }
             self.visible.replace(durable.clone());
         }
     }
@@ -213,8 +220,19 @@ impl SimDisk {
         }
     }
 
+    fn is_lying(&self) -> bool {
+        self.fault.get() == Some(Fault::LyingSyncs)
+    }
+
+    /// An honest write syncs the whole file.
+    fn prepare_to_write(&self, inode: &Inode) {
+        let earlier = inode.really_synced.take();
+        inode.really_synced.replace(self.is_lying().then(|| earlier.unwrap_or_else(|| inode.bytes.borrow().clone())));
+    }
+
     async fn write(&self, inode: Rc<Inode>, offset: usize, bytes: Vec<u8>) -> io::Result<()> {
         self.require_room(&inode, offset + bytes.len())?;
+        self.prepare_to_write(&inode);
         let id = self.count_write();
         self.unfinished.borrow_mut().insert(id, UnfinishedWrite { inode, offset, bytes });
         self.take_time().await;
@@ -223,7 +241,7 @@ impl SimDisk {
             write.tear();
             return Err(io::Error::from_raw_os_error(EIO));
         }
-        write.land(|| true);
+        write.land(write.bytes.len().max(1), || true);
         Ok(())
     }
 }
@@ -242,6 +260,7 @@ impl Disk for SimDisk {
     fn write_whole<'a>(&'a self, path: &'a Path, contents: Vec<u8>) -> Pending<'a, ()> {
         Box::pin(async move {
             let inode = self.find_or_create(path).await;
+            self.prepare_to_write(&inode);
             inode.bytes.take();
             self.write(inode, 0, contents).await
         })
@@ -275,7 +294,7 @@ impl Disk for SimDisk {
             self.take_time().await;
             let mut unsynced = self.unsynced.borrow_mut();
             unsynced
-                .extract_if(.., |change| change.folder() == Some(path))
+                .extract_if(.., |change| !self.is_lying() && change.folder() == Some(path))
                 .for_each(|change| change.apply(&mut self.durable.borrow_mut()));
             Ok(())
         })

@@ -1,4 +1,4 @@
-//! Sockets with small buffers, whose reads end anywhere; and doorbells.
+//! Clients' sockets, which go around the network, have small buffers and end reads anywhere; and doorbells.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read};

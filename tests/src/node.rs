@@ -5,13 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use leveret_broker::metadata::Hashing;
-use leveret_engine::seam::Platform;
 use leveret_engine::seam::channel::Inbox;
 use leveret_server::{FirstStart, Node, NodeError, Settings};
 
 use crate::net::{Port, SimDoorbell};
-use crate::scheduler::LaneId;
-use crate::{Client, Ended, Simulation};
+use crate::scheduler::DEFAULT_HOST;
+use crate::{Client, Ended, Machine, Simulation};
 
 pub(crate) const DATA: &str = "/data";
 
@@ -31,9 +30,9 @@ pub fn settings() -> Settings {
 }
 
 pub struct SimNode {
-    simulation: Rc<Simulation>,
+    pub machine: Rc<Machine>,
     node: Arc<Node>,
-    lanes: Vec<LaneId>,
+    shards: usize,
     port: Port,
     outcomes: Rc<Inbox<Result<(), NodeError>>>,
 }
@@ -44,21 +43,23 @@ impl SimNode {
     }
 
     pub fn start_with(simulation: &Rc<Simulation>, shards: usize, settings: Settings) -> Self {
+        Self::start_on(&simulation.machine(DEFAULT_HOST), shards, settings)
+    }
+
+    pub fn start_on(machine: &Rc<Machine>, shards: usize, settings: Settings) -> Self {
         let node = Node::new(settings, (0..shards).map(|_| Box::new(SimDoorbell::default()) as _).collect());
         let (port, outcomes) = (Port::default(), Rc::<Inbox<_>>::default());
-        let start_shard = |index| {
-            let (lane, node, outcomes) = (simulation.new_lane(), node.clone(), outcomes.clone());
+        for index in 0..shards {
+            let (node, outcomes) = (node.clone(), outcomes.clone());
             let listener = (index == 0).then(|| port.listener());
-            lane.spawn(Box::pin(async move {
+            machine.spawn(async move {
                 outcomes.push(match listener {
                     Some(listener) => node.run_first_shard(vec![listener], || {}).await,
                     None => node.run_other_shard(index).await,
                 });
-            }));
-            lane.id
-        };
-        let lanes = (0..shards).map(start_shard).collect();
-        Self { simulation: simulation.clone(), node, lanes, port, outcomes }
+            });
+        }
+        Self { machine: machine.clone(), node, shards, port, outcomes }
     }
 
     /// A logged-in client with one channel open.
@@ -72,13 +73,11 @@ impl SimNode {
 
     /// Ends the process, and with it any write in the middle.
     pub fn kill(&self) {
-        self.simulation.end_lanes(&self.lanes);
-        self.simulation.disk.interrupt(false);
+        self.machine.kill();
     }
 
     pub fn cut_power(&self) {
-        self.simulation.end_lanes(&self.lanes);
-        self.simulation.disk.interrupt(true);
+        self.machine.cut_power();
     }
 
     pub async fn stop(&self) {
@@ -89,7 +88,7 @@ impl SimNode {
     /// Waits for the process to end: at the first shard that fails, or when all have stopped.
     pub async fn exit(&self) -> Result<(), NodeError> {
         let mut outcome = Ok(());
-        for _ in &self.lanes {
+        for _ in 0..self.shards {
             outcome = self.outcomes.next().await;
             if outcome.is_err() {
                 break;

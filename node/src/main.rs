@@ -1,8 +1,11 @@
 //! The `leveret` command: it parses arguments and starts things, and holds no broker logic.
 
 mod allocator;
+mod listeners;
 mod logging;
 mod machine;
+mod peering;
+mod secrets;
 mod segment;
 mod serve;
 mod settings;

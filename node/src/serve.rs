@@ -1,21 +1,20 @@
 //! `leveret serve`: a thread for each shard, and this one for signals.
 
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use leveret_config::{Config, Listener};
-use leveret_engine::seam;
-use leveret_engine::uring::{self, DirectoryLock, SocketOptions};
+use anyhow::bail;
+use leveret_engine::seam::Listener;
+use leveret_engine::uring::{self, DirectoryLock};
 use leveret_server::Node;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::{logging, machine, settings};
+use crate::{listeners, logging, peering, settings};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +26,7 @@ pub struct Options {
     /// Where the node keeps its data; made if it is missing
     #[arg(long, value_name = "DIR", default_value = "leveret-data")]
     data_dir: PathBuf,
-    /// The node's name [default: leveret@HOSTNAME]
+    /// The node's name, as NAME or NAME@HOST [default: leveret@HOSTNAME]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
 }
@@ -36,17 +35,21 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let (config, warnings) = options.config.as_deref().map(leveret_config::load).transpose()?.unwrap_or_default();
     logging::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let name = peering::node_name(options.node_name.as_deref())?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     uring::probe()?;
     let lock = Arc::new(DirectoryLock::acquire(&options.data_dir)?);
-    let (listeners, addresses): (Vec<_>, Vec<_>) = listen(&config)?.into_iter().unzip();
+    let (listeners, addresses): (Vec<_>, Vec<_>) = listeners::for_clients(&config)?.into_iter().unzip();
+    let (cluster, peers) = peering::prepare(&name, &config.cluster)?;
+    let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
+    // At once, unlike the line for clients, which waits until the node has found its cluster.
+    peer_address.inspect(|&address| listeners::announce(address, "peers"));
 
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let name = options.node_name.unwrap_or_else(|| format!("leveret@{}", machine::host_name()));
-    let settings = settings::for_server(config, options.data_dir, name.clone(), shards);
+    let settings = settings::for_server(config, options.data_dir, cluster, shards);
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
-        "Leveret {} starts as {name:?} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
+        "Leveret {} starts as {name} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
         env!("CARGO_PKG_VERSION")
     );
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
@@ -72,6 +75,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
     thread::Builder::new().name("signals".to_owned()).spawn(move || outcomes.send(stop_on_signal(signals, &node)))?;
     ended.iter().take(shards).collect::<anyhow::Result<()>>()?;
+    drop(peer_listener);
     tracing::info!("stopped");
     Ok(())
 }
@@ -97,36 +101,6 @@ fn stop_on_signal(mut signals: Signals, node: &Node) -> anyhow::Result<()> {
 }
 
 fn announce(addresses: &[SocketAddr]) {
-    for address in addresses {
-        // A closed stdout is no reason to stop a broker.
-        let _ = writeln!(io::stdout(), "Leveret is listening on {address} for AMQP 0-9-1");
-    }
+    addresses.iter().for_each(|&address| listeners::announce(address, "AMQP 0-9-1"));
     tracing::info!("ready");
-}
-
-fn listen(config: &Config) -> anyhow::Result<Vec<(Box<dyn seam::Listener>, SocketAddr)>> {
-    let leveret_config::TcpOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes } =
-        config.tcp;
-    let options = SocketOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes };
-    let mut listeners = Vec::new();
-    for Listener { host, port } in &config.listeners {
-        let Some(host) = host else {
-            let everywhere = match uring::listen((Ipv6Addr::UNSPECIFIED, *port).into(), options) {
-                // The machine has no IPv6.
-                Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
-                    uring::listen((Ipv4Addr::UNSPECIFIED, *port).into(), options)
-                }
-                listener => listener,
-            };
-            listeners.push(everywhere.with_context(|| format!("cannot listen on port {port}"))?);
-            continue;
-        };
-        let mut addresses: Vec<_> =
-            (host.as_str(), *port).to_socket_addrs().with_context(|| format!("cannot resolve {host}"))?.collect();
-        addresses.dedup();
-        for address in addresses {
-            listeners.push(uring::listen(address, options).with_context(|| format!("cannot listen on {address}"))?);
-        }
-    }
-    Ok(listeners)
 }

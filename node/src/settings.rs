@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use leveret_broker::metadata::{Hashing, QueueKind};
 use leveret_config::{Config, Limit, Mechanism, PasswordHashing, QueueType};
 use leveret_protocols::amqp091;
-use leveret_server::{FirstStart, Settings};
+use leveret_server::{ClusterSettings, FirstStart, Settings};
 
 use crate::{allocator, machine};
 
 /// Descriptors that connections may not use up: rings, journals, and the segments that compaction reads.
 const FILES_KEPT_PER_SHARD: u64 = 64;
 
-pub fn for_server(config: Config, data_directory: PathBuf, node_name: String, shards: usize) -> Settings {
+pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSettings, shards: usize) -> Settings {
     let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
     let bytes = |limit| match limit {
         Limit::Relative(share) => (memory_bytes as f64 * share) as u64,
@@ -28,7 +28,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, node_name: String, sh
     Settings {
         data_directory,
         amqp: amqp091::Settings {
-            cluster_name: config.cluster_name.unwrap_or(node_name),
+            cluster_name: config.cluster_name.unwrap_or_else(|| cluster.node_name.clone()),
             server_properties: config.server_properties,
             mechanisms: config.auth_mechanisms.iter().map(mechanism).collect(),
             anonymous_login: config.anonymous_login,
@@ -56,6 +56,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, node_name: String, sh
                 PasswordHashing::Sha512 => Hashing::Sha512,
             },
         },
+        cluster,
         max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),
         journal_bytes: config.journal_max_bytes,
         memory_limit_bytes: bytes(config.memory_high_watermark),

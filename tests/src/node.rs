@@ -21,6 +21,7 @@ pub fn settings() -> Settings {
         data_directory: DATA.into(),
         amqp: Default::default(),
         first_start: FirstStart { vhost, user, password, tags: Vec::new(), hashing: Hashing::Sha256 },
+        cluster: Default::default(),
         max_connections: usize::MAX,
         journal_bytes: 512 << 10,
         memory_limit_bytes: 512 << 10,

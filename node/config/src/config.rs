@@ -1,8 +1,14 @@
 //! What a node can be told, and the defaults, which are those of RabbitMQ 4.2.
 
 use std::fmt;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use crate::NodeName;
+
+pub const DEFAULT_PEER_PORT: u16 = 25672;
 
 /// The user that exists, and may connect from loopback only, when nothing is configured. Also its password.
 pub(crate) const GUEST: &str = "guest";
@@ -44,6 +50,34 @@ pub struct Config {
     pub shards: Option<usize>,
     /// The budget for all of the node's journals together.
     pub journal_max_bytes: u64,
+    pub cluster: Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    /// The nodes that form the cluster. No two share a name or an address.
+    pub nodes: Vec<ListedNode>,
+    /// Where to listen for peers. `None` is every interface.
+    pub interface: Option<IpAddr>,
+    /// Never empty. Zero is any free port.
+    pub ports: RangeInclusive<u16>,
+    pub secret_file: Option<PathBuf>,
+    pub zone: Option<String>,
+    pub leader_locator: LeaderLocator,
+    pub quorum_group_size: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedNode {
+    pub name: NodeName,
+    /// If it is left out, others try [`DEFAULT_PEER_PORT`].
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaderLocator {
+    ClientLocal,
+    Balanced,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -147,6 +181,15 @@ impl Default for Config {
             log: Logging { console: Some(LogOutput { level: LogLevel::Info, json: false }), file: None },
             shards: None,
             journal_max_bytes: 256 << 20,
+            cluster: Cluster {
+                nodes: Vec::new(),
+                interface: None,
+                ports: DEFAULT_PEER_PORT..=DEFAULT_PEER_PORT,
+                secret_file: None,
+                zone: None,
+                leader_locator: LeaderLocator::ClientLocal,
+                quorum_group_size: 3,
+            },
         }
     }
 }
@@ -182,6 +225,7 @@ impl fmt::Debug for Config {
             .field("log", &self.log)
             .field("shards", &self.shards)
             .field("journal_max_bytes", &self.journal_max_bytes)
+            .field("cluster", &self.cluster)
             .finish_non_exhaustive()
     }
 }

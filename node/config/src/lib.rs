@@ -6,6 +6,7 @@
 
 mod config;
 mod key;
+mod node_name;
 mod read;
 mod report;
 mod settings;
@@ -19,8 +20,10 @@ use std::io::Read;
 use std::path::Path;
 
 pub use config::{
-    Config, Limit, Listener, LogLevel, LogOutput, Logging, Mechanism, PasswordHashing, QueueType, TcpOptions,
+    Cluster, Config, DEFAULT_PEER_PORT, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging,
+    Mechanism, PasswordHashing, QueueType, TcpOptions,
 };
+pub use node_name::NodeName;
 pub use report::{Errors, Warning};
 
 use report::Report;

@@ -107,17 +107,13 @@ const NO_EFFECT: &[Row] = &[
     // Queues and storage.
     (
         TOP_LEVEL,
-        "classic_queue.default_version queue_index_embed_msgs_below queue_leader_locator queue_master_locator
+        "classic_queue.default_version queue_index_embed_msgs_below
          message_store_shutdown_timeout mirroring_sync_batch_size mirroring_sync_max_throughput
          metadata_store.khepri.default_timeout mnesia_table_loading_retry_limit mnesia_table_loading_retry_timeout
          prevent_startup_if_node_was_reset",
     ),
     ("queue_types", "classic.enabled quorum.enabled stream.enabled"),
-    (
-        "quorum_queue",
-        "commands_soft_limit compute_checksums initial_cluster_size
-         property_equivalence.relaxed_checks_on_redeclaration",
-    ),
+    ("quorum_queue", "commands_soft_limit compute_checksums property_equivalence.relaxed_checks_on_redeclaration"),
     (
         "quorum_queue.continuous_membership_reconciliation",
         "auto_remove enabled interval target_group_size trigger_interval",
@@ -141,10 +137,9 @@ const NO_EFFECT: &[Row] = &[
     // Clustering.
     (TOP_LEVEL, "cluster_keepalive_interval cluster_partition_handling cluster_tags.* node_tags.* net_ticktime"),
     ("cluster_partition_handling.pause_if_all_down", "nodes.* recover"),
-    ("distribution.listener", "interface port_range.min port_range.max"),
     (
         "cluster_formation",
-        "peer_discovery_backend classic_config.nodes.* discovery_retry_interval discovery_retry_limit dns.hostname
+        "discovery_retry_interval discovery_retry_limit dns.hostname
          internal_lock_retries lock_retry_limit lock_retry_timeout node_cleanup.interval node_type
          node_cleanup.only_log_warning proxy.http_proxy proxy.https_proxy proxy.proxy_exclusions.*
          registration.enabled target_cluster_size_hint",

@@ -13,4 +13,4 @@ mod settings;
 mod shard;
 
 pub use node::{Node, NodeError};
-pub use settings::{FirstStart, Settings};
+pub use settings::{ClusterSettings, FirstStart, Seed, Settings, VERSIONS};

@@ -1,7 +1,12 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use leveret_broker::metadata::Hashing;
+use leveret_engine::peer::{Address, Secret, Versions};
 use leveret_protocols::amqp091;
+
+/// The versions of the peer protocol that this release speaks.
+pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 
 /// What a new data directory begins with.
 #[derive(Clone)]
@@ -13,11 +18,55 @@ pub struct FirstStart {
     pub hashing: Hashing,
 }
 
+/// A node to look for the cluster at.
+#[derive(Clone)]
+pub struct Seed {
+    /// `name@host`.
+    pub name: String,
+    pub address: Address,
+}
+
+#[derive(Clone)]
+pub struct ClusterSettings {
+    /// `name@host`.
+    pub node_name: String,
+    /// Where peers reach this node. `None` if it does not listen for them.
+    pub address: Option<Address>,
+    pub zone: Option<String>,
+    /// The configured list, this node included. Empty if there is none.
+    pub seeds: Vec<Seed>,
+    /// The seeds came from a `join` command, so the node never founds a new cluster.
+    pub must_join: bool,
+    /// They may change while the node runs. Two nodes connect if they share any.
+    pub secrets: Arc<dyn Fn() -> Vec<Secret> + Send + Sync>,
+    /// `queue_leader_locator = balanced`.
+    pub balances_leaders: bool,
+    pub quorum_group_size: usize,
+    pub versions: Versions,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        Self {
+            node_name: "leveret@localhost".to_owned(),
+            address: None,
+            zone: None,
+            seeds: Vec::new(),
+            must_join: false,
+            secrets: Arc::new(Vec::new),
+            balances_leaders: false,
+            quorum_group_size: 3,
+            versions: VERSIONS,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub data_directory: PathBuf,
     pub amqp: amqp091::Settings,
     pub first_start: FirstStart,
+    pub cluster: ClusterSettings,
     pub max_connections: usize,
     /// For all the shards' journals together.
     pub journal_bytes: u64,

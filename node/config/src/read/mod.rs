@@ -4,6 +4,7 @@
 //! answer is needed: a key that is not asked for counts as unknown.
 
 mod access;
+mod cluster;
 mod logging;
 mod network;
 mod protocol;
@@ -20,6 +21,7 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     access::read(settings, &mut config);
     resources::read(settings, &mut config);
     logging::read(settings, &mut config);
+    cluster::read(settings, &mut config);
     config
 }
 

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use leveret_config::{
-    Config, Limit, Listener, LogLevel, LogOutput, Logging, Mechanism, PasswordHashing, QueueType, TcpOptions,
+    Cluster, Config, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging, Mechanism,
+    PasswordHashing, QueueType, TcpOptions,
 };
 
 use crate::{clean, refused, warned};
@@ -49,6 +50,18 @@ fn every_supported_key_reaches_its_field() {
         },
         shards: Some(4),
         journal_max_bytes: 1 << 30,
+        cluster: Cluster {
+            nodes: vec![
+                ListedNode { name: "a@db1".parse().unwrap(), port: None },
+                ListedNode { name: "b@db2".parse().unwrap(), port: Some(25673) },
+            ],
+            interface: Some([10, 0, 0, 1].into()),
+            ports: 25673..=25680,
+            secret_file: Some("/etc/leveret/secret".into()),
+            zone: Some("east-1a".into()),
+            leader_locator: LeaderLocator::Balanced,
+            quorum_group_size: 5,
+        },
     };
     assert_eq!(clean(include_str!("every_key.conf")), expected);
 }

@@ -1,6 +1,7 @@
 //! The crate as the node uses it: text in; a configuration and warnings, or errors, out.
 
 mod any_input;
+mod cluster;
 mod files;
 mod keys;
 mod syntax;

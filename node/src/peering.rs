@@ -1,0 +1,106 @@
+//! Who this node is to its peers: its name, its place in their list, and the port where it meets them.
+
+use std::sync::Arc;
+
+use anyhow::{anyhow, bail};
+use leveret_config::{Cluster, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
+use leveret_engine::peer::Address;
+use leveret_server::{ClusterSettings, Seed, VERSIONS};
+
+use crate::listeners::{self, Bound};
+use crate::machine;
+use crate::secrets::{self, Secrets};
+
+const LIST: &str = "`cluster_formation.classic_config.nodes`";
+
+/// A name without a host is on this machine.
+pub fn node_name(given: Option<&str>) -> anyhow::Result<NodeName> {
+    let name = given.unwrap_or("leveret");
+    let parsed = if name.contains('@') {
+        name.parse()
+    } else {
+        // An odd host name is no reason to stop a node, which may well run alone.
+        format!("{name}@{}", machine::host_name()).parse().or_else(|_| format!("{name}@localhost").parse())
+    };
+    parsed.map_err(|allowed| anyhow!("--node-name must be NAME or {allowed}, but is {name:?}"))
+}
+
+/// There is a listener only if there is a secret.
+pub fn prepare(name: &NodeName, config: &Cluster) -> anyhow::Result<(ClusterSettings, Option<Bound>)> {
+    let own_entry = own_entry(name, &config.nodes)?;
+    let secrets = Secrets::watch(config.secret_file.as_deref())?;
+    if secrets.is_none() && config.nodes.len() > 1 {
+        bail!(
+            "{LIST} names other nodes, but there is no secret to prove to them; give every node the same one, of at \
+             least {} bytes, in {} or in a file named by `cluster_secret_file`",
+            secrets::MIN_BYTES,
+            secrets::VARIABLE
+        );
+    }
+    let listener = secrets.as_ref().map(|_| listeners::for_peers(config)).transpose()?;
+    let settings = ClusterSettings {
+        node_name: name.to_string(),
+        address: listener.as_ref().map(|(_, bound)| address(name, advertised_port(own_entry, bound.port()))),
+        zone: config.zone.clone(),
+        seeds: config.nodes.iter().map(seed).collect(),
+        must_join: false,
+        secrets: Arc::new(move || secrets.as_ref().map(Secrets::current).unwrap_or_default()),
+        balances_leaders: config.leader_locator == LeaderLocator::Balanced,
+        quorum_group_size: config.quorum_group_size,
+        versions: VERSIONS,
+    };
+    Ok((settings, listener))
+}
+
+/// RabbitMQ warns and adds the node. Here a misnamed node would then wait for ever for the one that it was meant to be.
+fn own_entry<'a>(name: &NodeName, nodes: &'a [ListedNode]) -> anyhow::Result<Option<&'a ListedNode>> {
+    let entry = nodes.iter().find(|node| node.name == *name);
+    if entry.is_none() && !nodes.is_empty() {
+        bail!(
+            "{LIST} does not name this node, {name}; the list must be the same on all nodes, so add this one to it, \
+             or pass its listed name as --node-name"
+        );
+    }
+    Ok(entry)
+}
+
+/// A listed port wins, since it may be forwarded to the bound one.
+fn advertised_port(own_entry: Option<&ListedNode>, bound: u16) -> u16 {
+    if own_entry.is_some_and(|entry| entry.port.is_none()) && bound != DEFAULT_PEER_PORT {
+        tracing::warn!(
+            "this node listens for peers on port {bound}, but {LIST} gives it no port, so new nodes will look for it \
+             on {DEFAULT_PEER_PORT}; list it as NAME@HOST:{bound}"
+        );
+    }
+    own_entry.and_then(|entry| entry.port).unwrap_or(bound)
+}
+
+fn seed(ListedNode { name, port }: &ListedNode) -> Seed {
+    Seed { name: name.to_string(), address: address(name, port.unwrap_or(DEFAULT_PEER_PORT)) }
+}
+
+fn address(name: &NodeName, port: u16) -> Address {
+    Address { host: name.host().to_owned(), port }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_without_a_host_gets_one() {
+        assert!(node_name(Some("foo")).unwrap().to_string().starts_with("foo@"));
+        assert_eq!(node_name(Some("foo@[::1]")).unwrap().to_string(), "foo@::1");
+        for name in ["", "a b", "foo@", "foo@db1:25672"] {
+            assert!(node_name(Some(name)).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn peers_are_told_the_listed_port_or_else_the_bound_one() {
+        let entry = |port| ListedNode { name: "a@db1".parse().unwrap(), port };
+        assert_eq!(advertised_port(Some(&entry(Some(7))), 9), 7);
+        assert_eq!(advertised_port(Some(&entry(None)), 9), 9);
+        assert_eq!(advertised_port(None, 9), 9);
+    }
+}

@@ -24,7 +24,7 @@ pub struct Logs {
 impl Logs {
     pub async fn open(store: &Rc<Store>, case: Case, ids: Range<u64>, replication: Replication) -> Self {
         let label = Label { kind: "benchmark".to_owned(), ..Label::default() };
-        let open = |id| (id, Log::open(store.clone(), id, label.clone(), replication));
+        let open = |id| (id, Log::open(store.clone(), id, label.clone(), replication.clone()));
         let mut logs: Vec<_> = ids.map(LogId).map(open).collect();
         for (_, log) in &mut logs {
             // With no readers a block leaves memory once it is written, so reading it back must go to the disk.

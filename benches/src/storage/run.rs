@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
-use leveret_engine::{Replication, Store, uring};
+use leveret_engine::{GroupOptions, Replication, Store, uring};
 
 use super::case::Case;
 use super::logs::Logs;
@@ -57,12 +57,13 @@ async fn measure_engine(
     options: &Options,
     meter: &Meter,
 ) -> Result<Vec<CaseResult>> {
-    let replication = if options.raft { Replication::Raft } else { Replication::Single };
+    let replication =
+        if options.raft { Replication::Raft(GroupOptions::alone(store.raft_id())) } else { Replication::Single };
     let mut next_id = 1;
     let mut open = async |case: Case| {
         let ids = next_id..next_id + u64::from(case.logs);
         next_id = ids.end;
-        Logs::open(store, case, ids, replication).await
+        Logs::open(store, case, ids, replication.clone()).await
     };
 
     // A node that has run for a while has journal files to recycle, and so should the first case.

@@ -9,7 +9,7 @@ use segment_format::layout::block::Block;
 use segment_format::layout::checkpoint::LogState;
 use segment_format::layout::entry::{Entry, EntryKind, Members, Position};
 use segment_format::layout::file::FileId;
-use segment_format::layout::index::{Run, clip_end};
+use segment_format::layout::index::{Run, clip_end, overlapping, overlay};
 use segment_format::layout::replay::PlacedBlock;
 
 use crate::store::Ticket;
@@ -19,6 +19,10 @@ struct Unapplied {
     /// `None` for an entry that concerns only transient items, and is never written.
     ticket: Option<Ticket>,
 }
+
+/// How often a log's last items had been taken back at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Voids(usize);
 
 #[derive(Default)]
 pub struct LogData {
@@ -47,8 +51,18 @@ pub struct LogData {
     pub should_retry: bool,
     pub waits_for_room: bool,
     pub is_erased: bool,
-    /// Whose blank entry was applied last, since start-up.
-    leader: Option<u64>,
+    pub is_replicated: bool,
+    /// The term in which this node leads, if it does.
+    pub reign: Option<u64>,
+    /// Blocks are worth keeping in memory, to be sent.
+    pub has_followers: bool,
+    /// The state was replaced, and the owner has not taken it over yet.
+    pub is_restored: bool,
+    /// Items have gone missing, and no repair has been asked for yet.
+    pub needs_repair: bool,
+    /// Where each truncation since start-up cut the items.
+    voids: Vec<u64>,
+    pub last_file_with_voids: Option<FileId>,
 }
 
 impl LogData {
@@ -57,7 +71,8 @@ impl LogData {
         let tail = std::mem::take(&mut state.tail).into_iter();
         let tail = tail.map(|entry| Unapplied { entry: Rc::new(entry), ticket: Some(0) }).collect();
         let first_new_index = last_logged.map_or(0, |last| last.index + 1);
-        Self { state, tail, last_logged, first_new_index, purged, placed, ..Self::default() }
+        let needs_repair = !state.missing.is_empty();
+        Self { state, tail, last_logged, first_new_index, purged, placed, needs_repair, ..Self::default() }
     }
 
     pub fn capture(&self, synced: Ticket) -> LogState {
@@ -80,49 +95,74 @@ impl LogData {
         self.tail.push_back(Unapplied { entry, ticket });
     }
 
-    /// Whether the owner has been handed every entry from before this node took the lead.
-    pub fn has_caught_up(&self, is_replicated: bool, raft_id: u64) -> bool {
-        if is_replicated { self.leader == Some(raft_id) } else { self.tail.is_empty() }
+    /// The term in which this node leads, once the owner has been handed every entry from before it.
+    pub fn established_reign(&self, raft_id: u64) -> Option<u64> {
+        self.reign.filter(|term| self.state.applied.is_some_and(|at| (at.term, at.leader) == (*term, raft_id)))
+    }
+
+    pub fn is_all_applied(&self) -> bool {
+        self.tail.is_empty()
+    }
+
+    pub fn is_all_synced(&self, synced: Ticket) -> bool {
+        self.tail.back().is_none_or(|last| last.ticket <= Some(synced))
     }
 
     pub fn needs_owner(&self) -> bool {
-        !self.tail.is_empty() || !self.newly_lost.is_empty()
+        !self.tail.is_empty() || !self.newly_lost.is_empty() || self.needs_repair
+    }
+
+    pub fn unapplied(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.tail.iter().map(|next| &*next.entry)
+    }
+
+    /// The last unapplied entry that is sure to be in any log that holds `position`.
+    pub fn agreed_with(&self, position: Position) -> Option<&Entry> {
+        let same_leader = |at: Position| (at.term, at.leader) == (position.term, position.leader);
+        self.unapplied().rfind(|entry| same_leader(entry.position) && entry.position.index <= position.index)
+    }
+
+    /// The latest, whether committed or not.
+    pub fn members(&self) -> Members {
+        let latest = self.unapplied().rfind(|entry| entry.kind == EntryKind::Membership);
+        let applied = || self.state.members.clone().map(|(_, members)| members);
+        latest.and_then(|entry| Members::decode(&entry.command)).or_else(applied).unwrap_or_default()
     }
 
     pub fn awaits_only_sync(&self) -> bool {
         self.tail.front().is_some_and(|next| next.entry.position.index < self.commit_end)
     }
 
-    pub fn apply_next(&mut self, synced: Ticket, is_replicated: bool) -> Option<Rc<Entry>> {
-        let commit_end = if is_replicated { self.commit_end } else { u64::MAX };
+    pub fn apply_next(&mut self, synced: Ticket) -> Option<Rc<Entry>> {
+        let commit_end = if self.is_replicated { self.commit_end } else { u64::MAX };
         let is_due = |next: &mut Unapplied| next.ticket <= Some(synced) && next.entry.position.index < commit_end;
         let Unapplied { entry, ticket } = self.tail.pop_front_if(is_due)?;
         let (state, position) = (&mut self.state, entry.position);
         if ticket.is_some() {
             state.applied = Some(position);
         }
-        match entry.kind {
-            EntryKind::Membership => state.members = Members::decode(&entry.command).map(|members| (position, members)),
-            EntryKind::Blank if position.index >= self.first_new_index => self.leader = Some(position.leader),
-            _ => {}
+        if entry.kind == EntryKind::Membership {
+            state.members = Members::decode(&entry.command).map(|members| (position, members));
         }
         state.time_ms = state.time_ms.max(entry.time_ms);
         state.next_item = state.next_item.max(entry.items.end);
         if !entry.items.is_empty() {
             state.last_batch = entry.items.start;
-            let is_from_this_run = position.index >= self.first_new_index;
-            if is_from_this_run || entry.stored.len() == entry.items.end - entry.items.start {
+            let may_be_transient = !self.is_replicated && position.index >= self.first_new_index;
+            if may_be_transient || entry.stored.len() == entry.items.end - entry.items.start {
                 state.live.insert_range(entry.items.clone());
             } else {
                 state.live |= &entry.stored;
             }
-            if is_from_this_run && entry.stored.len() < entry.items.end - entry.items.start {
+            if may_be_transient && entry.stored.len() < entry.items.end - entry.items.start {
                 self.transient.insert_range(entry.items.clone());
                 self.transient -= &entry.stored;
             }
         }
         if !entry.released.is_empty() {
-            for numbers in [&mut state.live, &mut self.transient, &mut self.memory_only, &mut self.lost] {
+            for numbers in
+                [&mut state.live, &mut state.missing, &mut self.transient, &mut self.memory_only, &mut self.lost]
+            {
                 *numbers -= &entry.released;
             }
             for first in self
@@ -132,7 +172,7 @@ impl LogData {
             }
             self.just_loaded.take_if(|block| self.state.live.range_cardinality(block.header.numbers()) == 0);
         }
-        if is_replicated && self.purged.is_none_or(|purged| position.index > purged.index) {
+        if self.is_replicated && self.purged.is_none_or(|purged| position.index > purged.index) {
             self.retained.push_back(entry.clone());
         }
         Some(entry)
@@ -154,7 +194,11 @@ impl LogData {
     pub fn needed(&self) -> Numbers {
         let mut needed = self.state.live.clone();
         for Unapplied { entry, .. } in &self.tail {
-            needed.insert_range(entry.items.clone());
+            if self.is_replicated || entry.position.index < self.first_new_index {
+                needed |= &entry.stored;
+            } else {
+                needed.insert_range(entry.items.clone());
+            }
         }
         needed
     }
@@ -171,19 +215,57 @@ impl LogData {
         numbers.next()
     }
 
-    pub fn lose(&mut self, numbers: Numbers) {
+    /// The first of `entry`'s items from `from` on that a follower needs.
+    pub fn next_to_send(&self, entry: &Entry, from: u64) -> Option<u64> {
+        let is_applied = self.state.applied.is_some_and(|applied| entry.position.index <= applied.index);
+        let mut numbers = if is_applied { self.state.live.iter() } else { entry.stored.iter() };
+        (from < entry.items.end).then(|| numbers.advance_to(from))?;
+        numbers.take_while(|number| *number < entry.items.end).find(|number| !self.lost.contains(*number))
+    }
+
+    pub fn lose(&mut self, mut numbers: Numbers, found: Voids) {
+        numbers.remove_range(self.void_since(found)..);
+        self.state.missing -= &numbers;
         self.lost |= &numbers;
         self.newly_lost |= numbers;
     }
 
+    pub fn miss(&mut self, numbers: Numbers) {
+        self.placed.retain(|_, block| numbers.range_cardinality(block.header.numbers()) == 0);
+        self.needs_repair |= !numbers.is_empty();
+        self.state.missing |= numbers;
+    }
+
+    pub fn lacks(&self, number: u64) -> bool {
+        self.state.missing.contains(number) || self.lost.contains(number)
+    }
+
     pub fn place(&mut self, block: PlacedBlock) {
         if !self.is_erased {
-            // A number comes twice only after a truncation, and then the later block counts.
-            while self.placed.last_key_value().is_some_and(|(first, _)| *first >= block.header.first) {
-                self.placed.pop_last();
-            }
             self.placed.insert(block.header.first, block);
         }
+    }
+
+    /// `run` has the blocks that were in journal file `oldest` when it began to be retired.
+    pub fn add_run_from(&mut self, oldest: FileId, run: Run) {
+        let is_amid_others = overlapping(&self.state.runs, &run.numbers).next().is_some();
+        let mut stretches: Vec<Range<u64>> = Vec::new();
+        for numbers in self.blocks_in(oldest).map(|block| block.header.numbers()) {
+            match stretches.last_mut() {
+                // Repaired items lie between the blocks, and must not be covered.
+                Some(last) if !is_amid_others || last.end == numbers.start => last.end = numbers.end,
+                _ => stretches.push(numbers),
+            }
+        }
+        for Range { start, end } in stretches {
+            let numbers = start.max(run.numbers.start)..end.min(run.numbers.end);
+            overlay(&mut self.state.runs, Run { numbers, ..run.clone() });
+        }
+    }
+
+    pub fn blocks_among(&self, numbers: Range<u64>) -> impl Iterator<Item = &PlacedBlock> {
+        let first = self.placed_reaching(numbers.start).map_or(u64::MAX, |block| block.header.first);
+        self.placed.range(first..).map(|(_, block)| block).take_while(move |block| block.header.first < numbers.end)
     }
 
     fn placed_reaching(&self, number: u64) -> Option<&PlacedBlock> {
@@ -216,12 +298,14 @@ impl LogData {
     }
 
     /// The live items from `number`, which is in no file, up to the next that is in one.
-    pub fn unplaced_from(&self, number: u64) -> Numbers {
+    pub fn unplaced_from(&self, number: u64, synced: Ticket) -> Numbers {
         let next_block = self.placed_reaching(number).map(|block| block.header.first);
         let next_run = self.run_reaching(number).map(|run| run.numbers.start);
-        let mut numbers = self.state.live.clone() - &self.memory_only;
+        let mut numbers = self.needed() - &self.memory_only;
         numbers.remove_range(..number);
-        numbers.remove_range(next_block.into_iter().chain(next_run).min().unwrap_or(u64::MAX)..);
+        // These are on their way to the journal.
+        let unwritten = self.tail.iter().find(|next| next.ticket > Some(synced)).map(|next| next.entry.items.start);
+        numbers.remove_range(next_block.into_iter().chain(next_run).chain(unwritten).min().unwrap_or(u64::MAX)..);
         numbers
     }
 
@@ -242,14 +326,52 @@ impl LogData {
     pub fn truncate(&mut self, index: u64) {
         self.tail.truncate(self.tail.partition_point(|next| next.entry.position.index < index));
         self.last_logged = self.tail.back().map(|last| last.entry.position).or(self.state.applied);
-        self.first_new_index = self.first_new_index.min(index);
-        let end = self.appended_items_end();
+        self.void_items_from(self.appended_items_end());
+    }
+
+    fn void_items_from(&mut self, end: u64) {
+        self.voids.push(end);
         clip_end(&mut self.state.runs, end);
-        self.placed.split_off(&end);
+        let last_file = self.placed.split_off(&end).into_values().next_back().map(|block| block.file);
+        self.last_file_with_voids = self.last_file_with_voids.max(last_file);
+        self.just_loaded = None;
+        for numbers in [&mut self.state.missing, &mut self.lost, &mut self.newly_lost] {
+            numbers.remove_range(end..);
+        }
+    }
+
+    pub fn voids(&self) -> Voids {
+        Voids(self.voids.len())
+    }
+
+    /// The lowest number that has been taken back since `then`.
+    pub fn void_since(&self, then: Voids) -> u64 {
+        self.voids.iter().skip(then.0).copied().min().unwrap_or(u64::MAX)
+    }
+
+    pub fn install(&mut self, state: LogState, kept_end: u64) {
+        self.tail.clear();
+        self.retained.clear();
+        self.void_items_from(kept_end);
+        self.state.install(state, kept_end);
+        self.state.missing -= &self.lost;
+        let live = &self.state.live;
+        self.placed.retain(|_, block| live.range_cardinality(block.header.numbers()) > 0);
+        self.lost &= live;
+        self.newly_lost &= live;
+        (self.last_logged, self.purged) = (self.state.applied, self.state.applied);
+        self.commit_end = self.state.applied.map_or(0, |applied| applied.index + 1);
+        (self.is_restored, self.needs_repair) = (true, !self.state.missing.is_empty());
+    }
+
+    pub fn purge_applied(&mut self) {
+        self.purged = self.purged.max(self.state.applied);
+        (self.retained, self.just_loaded) = (VecDeque::new(), None);
+        self.tail.shrink_to_fit();
     }
 
     pub fn purge(&mut self, through: Position) {
-        self.purged = Some(through);
+        self.purged = self.purged.max(Some(through));
         self.retained.drain(..self.retained.partition_point(|entry| entry.position.index <= through.index));
     }
 }

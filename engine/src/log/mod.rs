@@ -18,15 +18,16 @@ use segment_format::layout::record::{Content, Record};
 use segment_format::layout::replay::PlacedBlock;
 use segment_format::layout::{LogId, Numbers, to_cbor};
 
-use crate::raft::Group;
+use crate::raft::{Group, GroupOptions};
 use crate::seam::{self, channel::Waiters};
 use crate::store::{Store, Ticket};
 use data::LogData;
+pub(crate) use data::Voids;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub enum Replication {
     Single,
-    Raft,
+    Raft(GroupOptions),
 }
 
 /// Items for a proposal, each behind a big-endian 32-bit length. They get their numbers from the log.
@@ -52,6 +53,10 @@ pub enum Event {
     Committed(Rc<Entry>),
     /// All earlier entries have been handed over. The owner may propose, and its proposals come back in order.
     Leading,
+    /// The lead is over. Proposals that have not come back may or may not, like any other leader's entries.
+    Following,
+    /// Entries were skipped. The owner must start again from [`Log::snapshot`] before it next waits.
+    Restored,
     /// These items cannot be read. The owner should release them.
     Lost(Numbers),
     /// A load has ended or the disk has room again: whatever waited is worth another try.
@@ -80,7 +85,7 @@ impl LogCore {
     /// The log as far as the journal is `synced`.
     pub fn capture(&self, synced: Ticket) -> LogState {
         let mut state = self.data.borrow().capture(synced);
-        if let Some(snapshot) = &*self.snapshot.borrow() {
+        if let Some(snapshot) = self.snapshot.borrow().as_ref().filter(|_| !self.data.borrow().is_restored) {
             state.snapshot = snapshot();
         }
         state
@@ -116,8 +121,9 @@ impl Store {
 pub struct Log {
     store: Rc<Store>,
     core: Rc<LogCore>,
-    group: Option<Group>,
-    is_leading: bool,
+    group: Option<Rc<Group>>,
+    /// The term in which the owner has been told that it leads.
+    reign: Option<u64>,
     next_item: u64,
     time_ms: u64,
 }
@@ -125,15 +131,34 @@ pub struct Log {
 impl Log {
     /// Opens log `id`, creating it if the store has none such. A log has one owner at a time.
     pub fn open(store: Rc<Store>, id: LogId, label: Label, replication: Replication) -> Self {
-        let new = || LogCore::new(LogState { id, ..LogState::default() }, BTreeMap::new());
+        let is_in_doubt = store.has_lost_writes;
+        let new = || LogCore::new(LogState { id, is_in_doubt, ..LogState::default() }, BTreeMap::new());
         let core = store.logs.borrow_mut().entry(id).or_insert_with(new).clone();
         if core.data.borrow().state.label != label {
             let payload = to_cbor(&label);
             store.journal.stage(&[(Record::new(id, Content::Label, &payload, false), &payload)], None);
             core.data.borrow_mut().state.label = label;
         }
-        let group = (replication == Replication::Raft).then(|| Group::start(store.clone(), core.clone()));
-        Self { store, core, group, is_leading: false, next_item: 0, time_ms: 0 }
+        let group = match replication {
+            Replication::Single => None,
+            Replication::Raft(options) => Some(Group::open(store.clone(), core.clone(), options)),
+        };
+        Self { store, core, group, reign: None, next_item: 0, time_ms: 0 }
+    }
+
+    /// `None` for an unreplicated log.
+    pub fn group(&self) -> Option<&Rc<Group>> {
+        self.group.as_ref()
+    }
+
+    /// Between [`Event::Leading`] and [`Event::Following`], a number that is higher for each later leader.
+    pub fn reign(&self) -> Option<u64> {
+        self.reign
+    }
+
+    /// The index of the last entry that the owner has been handed.
+    pub fn applied_index(&self) -> u64 {
+        self.core.data.borrow().state.applied.map_or(0, |applied| applied.index)
     }
 
     /// The owner's state as of the last checkpoint; empty for a new log. Entries after it come as events.
@@ -174,18 +199,31 @@ impl Log {
 
     pub fn next_event(&mut self) -> Option<Event> {
         let mut data = self.core.data.borrow_mut();
-        if !self.is_leading && data.has_caught_up(self.group.is_some(), self.store.options.raft_id) {
-            (self.is_leading, self.next_item, self.time_ms) = (true, data.state.next_item, data.state.time_ms);
+        let reign = match self.group {
+            Some(_) => data.established_reign(self.store.options.raft_id),
+            None => self.reign.or(data.is_all_applied().then_some(self.store.term)),
+        };
+        if self.reign.take_if(|term| Some(*term) != reign).is_some() {
+            return Some(Event::Following);
+        }
+        if std::mem::take(&mut data.is_restored) {
+            return Some(Event::Restored);
+        }
+        if self.reign != reign {
+            (self.reign, self.next_item, self.time_ms) = (reign, data.state.next_item, data.state.time_ms);
             return Some(Event::Leading);
         }
-        if let Some(entry) = data.apply_next(self.store.journal.synced(), self.group.is_some()) {
+        if let Some(group) = self.group.as_ref().filter(|_| std::mem::take(&mut data.needs_repair)) {
+            group.begin_repair();
+        }
+        if let Some(entry) = data.apply_next(self.store.journal.synced()) {
             let mut cache = self.store.cache.borrow_mut();
             for first in data.dead_blocks(&entry.released, |number| cache.reaching(self.core.id, number)) {
                 cache.remove(self.core.id, first);
             }
             return Some(Event::Committed(entry));
         }
-        if self.is_leading && !data.newly_lost.is_empty() {
+        if self.reign.is_some() && !data.newly_lost.is_empty() {
             return Some(Event::Lost(std::mem::take(&mut data.newly_lost)));
         }
         std::mem::take(&mut data.should_retry).then_some(Event::Retry)
@@ -202,7 +240,7 @@ impl Log {
 
     /// Only after [`Event::Leading`]. Does not wait for the disk.
     pub async fn propose(&mut self, proposal: Proposal) {
-        assert!(self.is_leading, "only a leader proposes");
+        let term = self.reign.expect("only a leader proposes");
         self.time_ms = self.time_ms.max(seam::wall_clock_ms());
         let (first_item, mut stored) = (self.next_item, Numbers::new());
         let mut room = self.store.options.transient_bytes.saturating_sub(self.store.cache.borrow().memory_only_bytes());
@@ -221,7 +259,7 @@ impl Log {
         let (released, command, items) = (proposal.released, proposal.command, first_item..self.next_item);
         let entry = Entry { time_ms: self.time_ms, items, stored, released, command, ..Entry::default() };
         match &self.group {
-            Some(group) => group.propose(entry, blocks).await,
+            Some(group) => group.propose(term, entry, blocks).await,
             None => self.append_unreplicated(entry, &blocks),
         }
     }

@@ -28,7 +28,7 @@ impl StoreBuilder<Types, Storage, Committer> for NoBuilder {
     }
 }
 
-/// Every case but `transfer_snapshot`, which needs a second member.
+/// Every case but `transfer_snapshot`: a snapshot gets its state only as it is sent, which the simulator covers.
 #[test]
 fn the_log_storage_conforms() {
     let folder = tempfile::tempdir().unwrap();
@@ -49,7 +49,8 @@ fn the_log_storage_conforms() {
         macro_rules! cases {
             ($($case:ident)*) => {$(
                 let log = LogCore::new(LogState { id: ids.next().unwrap(), ..LogState::default() }, BTreeMap::new());
-                let (storage, committer) = (Storage { store: store.clone(), log: log.clone() }, Committer::new(log));
+                let storage = Storage { store: store.clone(), log };
+                let committer = Committer::new(storage.clone());
                 Suite::<Types, Storage, Committer, NoBuilder, ()>::$case(storage, committer).await.expect(stringify!($case));
             )*};
         }

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
 use openraft::{EmptyNode, EntryPayload, Membership};
 use segment_format::layout::block::Block;
+use segment_format::layout::checkpoint::LogState;
 use segment_format::layout::entry::{Entry, EntryKind, Members, Position, Vote};
-use segment_format::layout::to_cbor;
+use segment_format::layout::{Numbers, to_cbor};
 
 use super::{Proposed, Types};
 
@@ -30,6 +31,23 @@ pub fn stored_vote(vote: &VoteOf<Types>) -> Vote {
 pub fn membership(members: Members) -> Membership<u64, EmptyNode> {
     let voters = members.voters.into_iter().map(|voters| voters.into_iter().collect()).collect();
     Membership::new_with_defaults(voters, members.nodes)
+}
+
+pub fn snapshot_meta(state: &LogState) -> SnapshotMetaOf<Types> {
+    let stored = |(at, members)| StoredMembershipOf::<Types>::new(Some(log_id(at)), membership(members));
+    let last_membership = state.members.clone().map(stored).unwrap_or_default();
+    SnapshotMetaOf::<Types> { last_log_id: state.applied.map(log_id), last_membership }
+}
+
+/// An entry as it came from the leader.
+pub fn received_entry((mut entry, blocks): (Entry, Vec<Block>)) -> EntryOf<Types> {
+    entry.stored = Numbers::new();
+    blocks.iter().for_each(|block| _ = entry.stored.insert_range(block.header.numbers()));
+    let mut received = raft_entry(&Rc::new(entry));
+    if let EntryPayload::Normal(proposed) = &mut received.payload {
+        proposed.blocks = blocks.into_iter().map(|block| (block, true)).collect();
+    }
+    received
 }
 
 pub fn raft_entry(entry: &Rc<Entry>) -> EntryOf<Types> {
@@ -62,7 +80,9 @@ pub fn stored_entry(entry: EntryOf<Types>, next_item: u64) -> (Rc<Entry>, Vec<(B
             )
         }
         EntryPayload::Normal(Proposed { mut entry, blocks }) => {
-            Rc::make_mut(&mut entry).position = position;
+            if entry.position != position {
+                Rc::make_mut(&mut entry).position = position;
+            }
             (entry, blocks)
         }
     }

@@ -1,34 +1,44 @@
-//! A replicated log's Raft group, on openraft. Each group has this node as its one voter.
+//! A replicated log's Raft group, on openraft.
+//!
+//! An idle group sends nothing, runs no task and keeps no Raft instance. openraft's timers are off: a group gets a
+//! leader when someone needs one. That decides only when an election starts, so a wrong suspicion costs an election
+//! and never an entry.
 
 mod channels;
 #[cfg(test)]
 mod conformance;
 mod convert;
+mod election;
+mod instance;
+mod membership;
+mod messages;
 mod network;
+mod receive;
+mod recovery;
+mod repair;
 mod runtime;
 mod storage;
+mod supervise;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
 
-use openraft::{Config, SnapshotPolicy};
 use segment_format::layout::block::Block;
-use segment_format::layout::entry::{Entry, EntryKind, Members, Position, Vote};
-use segment_format::layout::to_cbor;
+use segment_format::layout::entry::{Entry, Members};
 
 use crate::error::StoreError;
 use crate::log::LogCore;
-use crate::seam::{self, channel::Waiters};
+use crate::seam::{Instant, channel::Waiters};
 use crate::store::Store;
-use storage::{Committer, Storage};
+pub use messages::{Call, Goal, GroupOptions, Peers, Reply, Role, Standing};
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Proposed, R = (), Node = openraft::EmptyNode, AsyncRuntime = runtime::Runtime,
 );
 
-type Raft = openraft::Raft<Types, Committer>;
+type Raft = openraft::Raft<Types, storage::Committer>;
 
 /// An entry on its way through Raft. Its blocks go along only as far as the journal.
 #[derive(Clone, Debug)]
@@ -43,100 +53,122 @@ impl fmt::Display for Proposed {
     }
 }
 
-static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
-    let config = Config {
-        // Ticks cost an eighth of a core per thousand groups, so elections start only when we ask.
-        enable_tick: false,
-        enable_heartbeat: false,
-        enable_elect: false,
-        enable_leader_restore: Some(false),
-        // The two minimums act only as deadlines for calls to peers. The maximum is the leader's lease, without
-        // which it refuses writes.
-        heartbeat_interval: 2_000,
-        election_timeout_min: 5_000,
-        election_timeout_max: 100 * 365 * 24 * 3600 * 1000,
-        // A snapshot here is only a position. Taking one lets applied entries leave memory.
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(32),
-        max_in_snapshot_log_to_keep: 0,
-        ..Config::default()
-    };
-    Arc::new(config.validate().expect("the settings above are consistent"))
-});
-
-pub(crate) struct Group(Rc<Shared>);
-
-struct Shared {
-    storage: Storage,
-    raft: OnceCell<Raft>,
-    started: Waiters,
+pub struct Group {
+    store: Rc<Store>,
+    log: Rc<LogCore>,
+    me: u64,
+    options: GroupOptions,
+    goal: RefCell<Goal>,
+    instance: instance::Instance,
+    duties: supervise::Duties,
+    is_campaigning: Cell<bool>,
+    abstains_until: Cell<Instant>,
+    /// Since when no replica has been found that reaches this one's floor.
+    floor_unmet_since: Cell<Option<Instant>>,
+    /// The last index that each follower has stored and is whole up to, as far as this node heard while leading.
+    matched: RefCell<BTreeMap<u64, u64>>,
+    /// A follower that needs an entry below this index gets the state instead.
+    kept_from: Cell<u64>,
+    is_installing: Cell<bool>,
+    is_repairing: Cell<bool>,
+    /// Woken when an install or a repair has got further.
+    mended: Waiters,
 }
 
 impl Group {
-    pub fn start(store: Rc<Store>, log: Rc<LogCore>) -> Self {
-        found_if_needed(&store, &log);
-        let shared =
-            Rc::new(Shared { storage: Storage { store, log }, raft: OnceCell::new(), started: Waiters::default() });
-        let group = Self(shared.clone());
-        seam::spawn(async move {
-            let (storage, id) = (shared.storage.clone(), shared.storage.store.options.raft_id);
-            let committer = Committer::new(storage.log.clone());
-            let campaign = async {
-                let raft = Raft::new(id, CONFIG.clone(), network::NoPeers, storage, committer).await?;
-                raft.trigger().elect(false).await.map(|()| raft)
-            };
-            match campaign.await {
-                Ok(raft) => _ = shared.raft.set(raft),
-                Err(fatal) => shared.fail(&fatal),
-            }
-            shared.started.wake();
+    pub(crate) fn open(store: Rc<Store>, log: Rc<LogCore>, options: GroupOptions) -> Rc<Self> {
+        log.data.borrow_mut().is_replicated = true;
+        let group = Rc::new(Self {
+            me: store.options.raft_id,
+            store,
+            log,
+            options,
+            goal: RefCell::default(),
+            instance: Default::default(),
+            duties: Default::default(),
+            is_campaigning: Cell::new(false),
+            abstains_until: Cell::default(),
+            floor_unmet_since: Cell::new(None),
+            matched: RefCell::default(),
+            kept_from: Cell::new(0),
+            is_installing: Cell::new(false),
+            is_repairing: Cell::new(false),
+            mended: Waiters::default(),
         });
+        group.recover();
+        if group.members().nodes == [group.me] {
+            group.seek_leader();
+        } else if !group.standing().is_whole() {
+            group.look_around();
+        }
         group
     }
 
-    async fn raft(&self) -> &Raft {
-        self.0.started.until(|| self.0.raft.get()).await
+    /// The latest in the log, whether committed or not.
+    pub fn members(&self) -> Members {
+        self.log.data.borrow().members()
     }
 
-    pub async fn propose(&self, entry: Entry, blocks: Vec<(Block, bool)>) {
-        if let Err(fatal) = self.raft().await.client_write_ff(Proposed { entry: Rc::new(entry), blocks }, None).await {
-            self.0.fail(&fatal);
+    fn voters(&self) -> Vec<u64> {
+        self.members().voters.concat()
+    }
+
+    /// Every other node that has a replica or should have one.
+    fn others(&self) -> Vec<u64> {
+        let mut nodes = self.members().nodes;
+        nodes.extend(self.goal.borrow().nodes());
+        nodes.retain(|node| *node != self.me);
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
+    fn is_up(&self, node: u64) -> bool {
+        node == self.me || self.options.peers.is_up(node)
+    }
+
+    fn reign(&self) -> Option<u64> {
+        self.log.data.borrow().reign
+    }
+
+    /// Whether no other node can have been elected, unless clocks run at very different speeds.
+    pub fn is_unchallenged(&self) -> bool {
+        is_majority(&self.voters(), |node| node == self.me || self.options.peers.is_fresh(node))
+    }
+
+    pub fn standing(&self) -> Standing {
+        let data = self.log.data.borrow();
+        let state = &data.state;
+        let role = match state.vote {
+            _ if data.reign.is_some() && is_majority(&self.voters(), |node| self.is_up(node)) => Role::Leading,
+            _ if self.is_campaigning.get() => Role::Campaigning,
+            Some(vote) if vote.committed && self.options.peers.is_up(vote.leader) => Role::Following,
+            _ => Role::Leaderless,
+        };
+        Standing {
+            role,
+            vote: state.vote,
+            last: data.last_logged,
+            applied: state.applied,
+            members: state.members.clone(),
+            floor: state.floor.filter(|floor| Some(*floor) > data.last_logged),
+            is_in_doubt: state.is_in_doubt,
+            live_items: state.live.len(),
+            missing_items: state.missing.len(),
         }
     }
 
-    pub async fn stop(&self) {
-        // It can fail only by having stopped already.
-        let _ = self.raft().await.shutdown().await;
+    fn label(&self) -> String {
+        self.log.data.borrow().state.label.to_string()
     }
-}
 
-impl Shared {
     fn fail(&self, cause: &dyn fmt::Display) {
-        let log = self.storage.log.data.borrow().state.label.to_string();
-        self.storage.store.fail(StoreError::Replication { log, cause: cause.to_string() });
+        if !self.instance.has_ended() {
+            self.store.fail(StoreError::Replication { log: self.label(), cause: cause.to_string() });
+        }
     }
 }
 
-/// Gives a log without members, because it is new or damage took that entry, this node as its voter.
-fn found_if_needed(store: &Store, log: &Rc<LogCore>) {
-    let mut data = log.data.borrow_mut();
-    let last = data.last_logged;
-    // Damage may also have taken the vote, which is never behind the log.
-    if let Some(Position { term, leader, .. }) = last
-        && data.state.vote.is_none_or(|vote| (vote.term, vote.leader) < (term, leader))
-    {
-        data.state.vote = Some(Vote { term, leader, committed: false });
-    }
-    if data.state.members.is_some() || data.entries_from(0).any(|entry| entry.kind == EntryKind::Membership) {
-        return;
-    }
-    let (me, end) = (store.options.raft_id, data.appended_items_end());
-    drop(data);
-    let entry = Entry {
-        position: last.map_or(Position::default(), |last| Position { index: last.index + 1, ..last }),
-        kind: EntryKind::Membership,
-        items: end..end,
-        command: to_cbor(&Members { voters: vec![vec![me]], nodes: vec![me] }).into(),
-        ..Entry::default()
-    };
-    store.append(log, Rc::new(entry), &[], true);
+fn is_majority(voters: &[u64], counts: impl Fn(u64) -> bool) -> bool {
+    voters.iter().filter(|node| counts(**node)).count() > voters.len() / 2
 }

@@ -10,7 +10,9 @@ use openraft::entry::RaftEntry;
 use openraft::storage::{EntryResponder, IOFlushed, LogState, RaftLogStorage, RaftStateMachine};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{RaftLogReader, RaftSnapshotBuilder};
-use segment_format::layout::record::{Content, Record};
+use segment_format::layout::checkpoint::LogState as StoredState;
+use segment_format::layout::entry::Vote;
+use segment_format::layout::record::Content;
 
 use super::{Types, convert};
 use crate::log::LogCore;
@@ -23,8 +25,21 @@ pub struct Storage {
 }
 
 impl Storage {
-    fn stage(&self, content: Content) -> Ticket {
-        self.store.journal.stage(&[(Record::new(self.log.id, content, &[], false), &[])], None)
+    pub fn stage_vote(&self, vote: Vote) -> Ticket {
+        let mut data = self.log.data.borrow_mut();
+        // Set at once, so that no checkpoint misses a vote that it passes over in the journal. Early is safe.
+        data.state.vote = Some(vote);
+        data.reign = (vote.committed && vote.leader == self.store.options.raft_id).then_some(vote.term);
+        data.has_followers = data.reign.is_some() && data.members().nodes.len() > 1;
+        self.log.owner.wake();
+        self.store.note(self.log.id, Content::Vote(vote))
+    }
+
+    pub fn truncate(&self, index: u64) {
+        self.store.note(self.log.id, Content::Truncate { index });
+        let mut data = self.log.data.borrow_mut();
+        data.truncate(index);
+        self.store.cache.borrow_mut().forget_from(self.log.id, data.appended_items_end());
     }
 }
 
@@ -65,10 +80,7 @@ impl RaftLogStorage<Types> for Storage {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let vote = convert::stored_vote(vote);
-        // Set at once, so that no checkpoint misses a vote that it passes over in the journal. Early is safe.
-        self.log.data.borrow_mut().state.vote = Some(vote);
-        self.store.journal.sync(self.stage(Content::Vote(vote))).await;
+        self.store.journal.sync(self.stage_vote(convert::stored_vote(vote))).await;
         Ok(())
     }
 
@@ -78,7 +90,8 @@ impl RaftLogStorage<Types> for Storage {
         flushed: IOFlushed<Types>,
     ) -> io::Result<()> {
         for entry in entries {
-            let (entry, blocks) = convert::stored_entry(entry, self.log.data.borrow().appended_items_end());
+            let next_item = self.log.data.borrow().appended_items_end();
+            let (entry, blocks) = convert::stored_entry(entry, next_item);
             self.store.append(&self.log, entry, &blocks, true);
         }
         let log = self.log.clone();
@@ -93,11 +106,7 @@ impl RaftLogStorage<Types> for Storage {
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        let index = last.map_or(0, |last| last.index + 1);
-        self.stage(Content::Truncate { index });
-        let mut data = self.log.data.borrow_mut();
-        data.truncate(index);
-        self.store.cache.borrow_mut().forget_from(self.log.id, data.appended_items_end());
+        self.truncate(last.map_or(0, |last| last.index + 1));
         Ok(())
     }
 
@@ -110,27 +119,28 @@ impl RaftLogStorage<Types> for Storage {
 
 /// Passes commits on to the log, whose owner is the real state machine and applies them in its own task.
 pub struct Committer {
-    log: Rc<LogCore>,
+    storage: Storage,
     applied: SnapshotMetaOf<Types>,
     snapshot: Option<SnapshotMetaOf<Types>>,
 }
 
+/// The state that came from the leader. A snapshot of our own is only a position: its state is read when it is sent.
+pub type Received = Option<Box<StoredState>>;
+
 impl Committer {
-    pub fn new(log: Rc<LogCore>) -> Self {
-        let (applied, members) = {
-            let state = &log.data.borrow().state;
-            (state.applied, state.members.clone())
-        };
-        let stored =
-            |(at, members)| StoredMembershipOf::<Types>::new(Some(convert::log_id(at)), convert::membership(members));
-        let last_membership = members.map(stored).unwrap_or_default();
-        let applied = SnapshotMetaOf::<Types> { last_log_id: applied.map(convert::log_id), last_membership };
-        Self { log, snapshot: applied.last_log_id.map(|_| applied.clone()), applied }
+    pub fn new(storage: Storage) -> Self {
+        let applied = convert::snapshot_meta(&storage.log.data.borrow().state);
+        Self { storage, snapshot: applied.last_log_id.map(|_| applied.clone()), applied }
+    }
+
+    fn commit_through(&self, index: u64) {
+        let mut data = self.storage.log.data.borrow_mut();
+        data.commit_end = data.commit_end.max(index + 1);
     }
 }
 
 impl RaftStateMachine<Types> for Committer {
-    type SnapshotData = ();
+    type SnapshotData = Received;
     type SnapshotBuilder = SnapshotPosition;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
@@ -146,10 +156,10 @@ impl RaftStateMachine<Types> for Committer {
             if let Some(membership) = entry.get_membership() {
                 self.applied.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
             }
-            self.log.data.borrow_mut().commit_end = entry.log_id.index + 1;
+            self.commit_through(entry.log_id.index);
             responder.into_iter().for_each(|responder| responder.send(()));
         }
-        self.log.owner.wake();
+        self.storage.log.owner.wake();
         Ok(())
     }
 
@@ -157,21 +167,37 @@ impl RaftStateMachine<Types> for Committer {
         SnapshotPosition(self.snapshot.insert(self.applied.clone()).clone())
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::new(io::ErrorKind::Unsupported, "a group of one has nobody to take a snapshot from"))
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, state: Received) -> io::Result<()> {
+        let Storage { store, log } = &self.storage;
+        if let Some(position) = meta.last_log_id.as_ref().map(convert::position) {
+            let has_it = {
+                let data = log.data.borrow();
+                data.state.applied >= Some(position)
+                    || data.agreed_with(position).is_some_and(|own| own.position == position)
+            };
+            match state.filter(|_| !has_it) {
+                Some(state) => store.install(log, *state).await,
+                None => {
+                    self.commit_through(position.index);
+                    log.owner.wake();
+                }
+            }
+        }
+        (self.applied, self.snapshot) = (meta.clone(), Some(meta.clone()));
+        Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
-        Ok(self.snapshot.clone().map(|meta| SnapshotOf::<Types, ()> { meta, snapshot: () }))
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Received>>> {
+        Ok(self.snapshot.clone().map(|meta| SnapshotOf::<Types, Received> { meta, snapshot: None }))
     }
 }
 
 pub struct SnapshotPosition(SnapshotMetaOf<Types>);
 
 impl RaftSnapshotBuilder<Types> for SnapshotPosition {
-    type SnapshotData = ();
+    type SnapshotData = Received;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
-        Ok(SnapshotOf::<Types, ()> { meta: self.0.clone(), snapshot: () })
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Received>> {
+        Ok(SnapshotOf::<Types, Received> { meta: self.0.clone(), snapshot: None })
     }
 }

@@ -118,6 +118,11 @@ impl Cache {
         self.blocks.get(&(log, first)).map(|cached| &cached.block)
     }
 
+    pub fn holding(&self, log: LogId, number: u64) -> Option<&Block> {
+        let (_, cached) = self.blocks.range((log, 0)..=(log, number)).next_back()?;
+        cached.block.header.numbers().contains(&number).then_some(&cached.block)
+    }
+
     pub fn holds(&self, log: LogId, number: u64) -> bool {
         self.reaching(log, number).is_some_and(|numbers| numbers.contains(&number))
     }

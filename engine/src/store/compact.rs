@@ -15,6 +15,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// A segment that consumers are still emptying is not worth rewriting.
 const SETTLED_AFTER: Duration = Duration::from_secs(3);
 const COLD_AFTER: Duration = Duration::from_secs(60);
+/// A follower never reads its segments otherwise, and rot must be found while other copies are good.
+const SCRUB_INTERVAL: Duration = Duration::from_secs(7 * 24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// The shard has time to compress if its journal took less than this since the last survey.
 const QUIET_JOURNAL_BYTES: u64 = 8 << 20;
@@ -33,6 +35,7 @@ struct Usage {
     unchanged_since: Instant,
     /// It has been read since it last changed, and is at least half live by its bytes too.
     is_known_to_be_dense: bool,
+    scrub_due: Instant,
 }
 
 struct Job {
@@ -81,6 +84,7 @@ impl Store {
                     runs: 0,
                     unchanged_since: now,
                     is_known_to_be_dense: false,
+                    scrub_due: before.get(&info.file).map_or(now + COLD_AFTER, |before| before.scrub_due),
                 });
                 usage.live_bytes += (u128::from(run.bytes) * u128::from(live) / u128::from(run.items)) as u64;
                 usage.runs += 1;
@@ -158,7 +162,7 @@ impl Store {
             return Ok((!doubted.is_known_to_be_dense).then_some(Job { sources, compresses: false }));
         }
         let Some(cold) = usage.values().find(|segment| is_cold(segment) && !segment.info.compression_tried) else {
-            return Ok(None);
+            return self.scrub_one(usage).await.map(|()| None);
         };
         let sources = BTreeSet::from([cold.info.file]);
         if self.sample_compresses(&sources).await? {
@@ -166,6 +170,17 @@ impl Store {
         }
         self.segments.borrow_mut().entry(cold.info.file).and_modify(|segment| segment.compression_tried = true);
         Ok(None)
+    }
+
+    async fn scrub_one(&self, usage: &mut BTreeMap<FileId, Usage>) -> Result<(), StoreError> {
+        if let Some(due) = usage.values_mut().find(|segment| segment.scrub_due <= seam::now()) {
+            due.scrub_due = seam::now() + SCRUB_INTERVAL;
+            let sources = BTreeSet::from([due.info.file]);
+            if self.groups(&sources).iter().any(|(log, _)| self.is_shared(log)) {
+                self.measure_live_bytes(&sources).await?;
+            }
+        }
+        Ok(())
     }
 }
 

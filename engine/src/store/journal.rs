@@ -18,7 +18,7 @@ use segment_format::layout::replay::PlacedBlock;
 
 use super::Store;
 use crate::error::{IoContext, StoreError};
-use crate::log::LogCore;
+use crate::log::{LogCore, Voids};
 use crate::seam::channel::Waiters;
 use crate::seam::{self, AlignedBytes, File, Instant};
 
@@ -59,6 +59,7 @@ struct StagedBlock {
     crc: u32,
     at: u32,
     bytes: u32,
+    voids: Voids,
 }
 
 struct Staged {
@@ -75,6 +76,7 @@ pub struct Journal {
     last_ticket: Cell<Ticket>,
     synced: Cell<Ticket>,
     last_write: Cell<Instant>,
+    is_hanging: Cell<bool>,
     bytes_written: Cell<u64>,
     /// Woken by new records and by a new spare file.
     pub writer: Waiters,
@@ -91,6 +93,7 @@ impl Journal {
             last_ticket: Cell::new(last_sequence),
             synced: Cell::new(last_sequence),
             last_write: Cell::new(seam::now()),
+            is_hanging: Cell::new(false),
             bytes_written: Cell::new(0),
             writer: Waiters::default(),
             sync_waiters: Waiters::default(),
@@ -103,6 +106,10 @@ impl Journal {
 
     pub fn is_congested(&self) -> bool {
         self.staged.borrow().len() >= MAX_STAGED_FRAMES
+    }
+
+    pub fn is_hanging(&self) -> bool {
+        self.is_hanging.get()
     }
 
     pub fn idle_for(&self) -> Duration {
@@ -136,7 +143,8 @@ impl Journal {
             let at = open.frame.push(record, payload);
             if let (Content::Block(header), Some(log)) = (&record.content, owner) {
                 let (crc, bytes) = (record.payload_crc, record.payload_bytes);
-                open.blocks.push(StagedBlock { log: log.clone(), header: *header, crc, at, bytes });
+                let voids = log.data.borrow().voids();
+                open.blocks.push(StagedBlock { log: log.clone(), header: *header, crc, at, bytes, voids });
             }
         }
         self.writer.wake();
@@ -207,9 +215,13 @@ impl Store {
         let written = loop {
             match seam::timeout_at(seam::now() + SLOW_WRITE, write.as_mut()).await {
                 Some(written) => break written,
-                None => tracing::warn!("a write to {} hangs; its confirms wait", self.journal_path(file.id).display()),
+                None => {
+                    journal.is_hanging.set(true);
+                    tracing::warn!("a write to {} hangs; its confirms wait", self.journal_path(file.id).display());
+                }
             }
         };
+        journal.is_hanging.set(false);
         let memory = written.or_else(|error| Err(error).during("write", &self.journal_path(file.id)))?;
 
         journal.files.borrow_mut().active.end = frame.end;
@@ -218,11 +230,15 @@ impl Store {
         journal.bytes_written.set(journal.bytes_written() + frame.len() as u64);
         journal.keep_for_reuse(memory);
         let mut cache = self.cache.borrow_mut();
-        for StagedBlock { log, header, crc, at, bytes } in staged.blocks {
+        for StagedBlock { log, header, crc, at, bytes, voids } in staged.blocks {
             let payload = frame.start + at..frame.start + at + bytes;
             let mut data = log.data.borrow_mut();
-            data.place(PlacedBlock { header, crc, file: file.id, frame: frame.clone(), payload });
-            cache.written(log.id, header.first, data.has_readers);
+            if header.first < data.void_since(voids) {
+                data.place(PlacedBlock { header, crc, file: file.id, frame: frame.clone(), payload });
+                cache.written(log.id, header.first, data.has_readers || data.has_followers);
+            } else {
+                data.last_file_with_voids = Some(file.id);
+            }
         }
         cache.trim(self.options.cache_bytes);
         drop(cache);

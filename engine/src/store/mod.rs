@@ -9,6 +9,7 @@ mod compact;
 mod damage;
 pub(crate) mod files;
 mod journal;
+mod mend;
 mod read;
 mod recover;
 mod retire;
@@ -33,10 +34,13 @@ use crate::seam::channel::Waiters;
 use cache::Cache;
 use journal::Journal;
 pub(crate) use journal::Ticket;
+pub(crate) use read::ItemReader;
 
 const MAX_JOURNAL_FILE_BYTES: u64 = 32 << 20;
 /// One being written, one spare, and two that give consumers time to release what is in them.
 const MIN_JOURNAL_FILES: u64 = 4;
+/// A running Raft instance takes over 130 KiB.
+const CROWD_OF_GROUPS: usize = 128;
 
 #[derive(Clone)]
 pub struct StoreOptions {
@@ -83,11 +87,16 @@ pub struct Store {
     segments: RefCell<BTreeMap<FileId, SegmentInfo>>,
     reads: RefCell<read::Queue>,
     checkpoints: futures_util::lock::Mutex<checkpoint::Writer>,
+    checkpoints_asked_for: Cell<u64>,
     /// The disk has run out, and the reserve has been given up.
     is_starved: Cell<bool>,
     waiting_for_room: RefCell<Vec<Rc<LogCore>>>,
     /// Woken when the journal needs a new spare file.
     upkeep: Waiters,
+    pub(crate) repairs: futures_util::lock::Mutex<()>,
+    pub(crate) has_lost_writes: bool,
+    /// How many of its logs have a Raft instance running.
+    pub(crate) awake_groups: Cell<usize>,
 }
 
 impl Store {
@@ -96,7 +105,21 @@ impl Store {
         self.logs.borrow().iter().map(|(id, log)| (*id, log.data.borrow().needs_owner())).collect()
     }
 
-    fn is_starved(&self) -> bool {
+    /// Whether so many replicated logs are at work that background jobs should wake no more.
+    pub fn is_crowded(&self) -> bool {
+        self.awake_groups.get() >= CROWD_OF_GROUPS
+    }
+
+    /// Raised at each start.
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub fn raft_id(&self) -> u64 {
+        self.options.raft_id
+    }
+
+    pub(crate) fn is_starved(&self) -> bool {
         self.is_starved.get()
     }
 
@@ -105,7 +128,7 @@ impl Store {
         let Some(log) = self.logs.borrow_mut().remove(&id) else { return };
         log.data.borrow_mut().erase();
         self.cache.borrow_mut().forget_from(id, 0);
-        self.journal.stage(&[(Record::new(id, Content::Erase, &[], false), &[])], None);
+        self.note(id, Content::Erase);
     }
 
     /// Leaves the store so that the next start has nothing to replay and nothing to doubt.
@@ -131,6 +154,11 @@ impl Store {
 
     fn all_logs(&self) -> Vec<Rc<LogCore>> {
         self.logs.borrow().values().cloned().collect()
+    }
+
+    /// Stages a record that has no payload.
+    pub(crate) fn note(&self, log: LogId, content: Content) -> Ticket {
+        self.journal.stage(&[(Record::new(log, content, &[], false), &[])], None)
     }
 
     pub(crate) fn fail(&self, error: StoreError) {

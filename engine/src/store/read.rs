@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use segment_format::layout::block::Block;
 use segment_format::layout::replay::PlacedBlock;
-use segment_format::layout::{LogId, Numbers};
+use segment_format::layout::{LogId, numbers_in};
 
 use super::Store;
 use super::files::read_extent;
 use super::segment_reader::{SegmentReader, Stretch};
 use crate::error::{IoContext, StoreError};
-use crate::log::LogCore;
+use crate::log::{LogCore, Voids};
 use crate::seam::{self, File};
 
 const CONCURRENT_READS: usize = 4;
@@ -28,6 +28,40 @@ pub struct Queue {
     readers: usize,
 }
 
+/// Reads a log's items for another node, past the cache, so that catching a replica up evicts nothing.
+pub(crate) struct ItemReader {
+    store: Rc<Store>,
+    log: Rc<LogCore>,
+    ahead: VecDeque<Block>,
+    voids: Voids,
+}
+
+impl ItemReader {
+    pub fn new(store: Rc<Store>, log: Rc<LogCore>) -> Self {
+        let voids = log.data.borrow().voids();
+        Self { store, log, ahead: VecDeque::new(), voids }
+    }
+
+    /// Whether items have been taken back since the reader was made, so that what it gave may be void.
+    pub fn is_outdated(&self) -> bool {
+        self.log.data.borrow().voids() != self.voids
+    }
+
+    /// The block that holds `number`. `None` if it has been released, is lacking here, or has just moved.
+    pub async fn block(&mut self, number: u64) -> Option<Block> {
+        let holds_it = |block: &Block| block.header.numbers().contains(&number);
+        if let Some(block) = self.store.cache.borrow().holding(self.log.id, number) {
+            return Some(block.clone());
+        }
+        if !self.ahead.iter().any(holds_it) && !self.log.data.borrow().lacks(number) {
+            let read = self.store.read_from(&self.log, number).await;
+            self.ahead = read.inspect_err(|error| tracing::error!("{error}")).unwrap_or_default().into();
+        }
+        let at = self.ahead.iter().position(holds_it)?;
+        self.ahead.drain(..=at).next_back()
+    }
+}
+
 impl Store {
     /// The block that holds `number` if it is in memory. Otherwise the log's owner is notified when to ask again.
     pub(crate) fn block(self: &Rc<Self>, log: &Rc<LogCore>, number: u64) -> Option<Block> {
@@ -40,7 +74,8 @@ impl Store {
             (None, Some(block)) => (Some(block), None),
             (None, None) => (None, Some(number)),
         };
-        if let Some(from) = to_load.filter(|from| !self.cache.borrow().holds(log.id, *from)) {
+        let needs_no_load = |from: &u64| self.cache.borrow().holds(log.id, *from) || log.data.borrow().lacks(*from);
+        if let Some(from) = to_load.filter(|from| !needs_no_load(from)) {
             self.load(log, from);
         }
         block
@@ -86,6 +121,13 @@ impl Store {
     }
 
     async fn read_from(&self, log: &Rc<LogCore>, from: u64) -> Result<Vec<Block>, StoreError> {
+        let voids = log.data.borrow().voids();
+        let mut blocks = self.read_files_from(log, from).await?;
+        blocks.retain(|block| block.header.first < log.data.borrow().void_since(voids));
+        Ok(blocks)
+    }
+
+    async fn read_files_from(&self, log: &Rc<LogCore>, from: u64) -> Result<Vec<Block>, StoreError> {
         let placed: Vec<PlacedBlock> = {
             let data = log.data.borrow();
             let mut blocks = data.blocks_from(from).peekable();
@@ -104,7 +146,7 @@ impl Store {
         let run = log.data.borrow().run_at(from).cloned();
         let Some(run) = run else {
             if !self.cache.borrow().holds(log.id, from) {
-                let unplaced = log.data.borrow().unplaced_from(from);
+                let unplaced = log.data.borrow().unplaced_from(from, self.journal.synced());
                 self.lose_items(log, unplaced, None).await;
             }
             return Ok(Vec::new());
@@ -123,7 +165,7 @@ impl Store {
     ) -> Result<Vec<(LogId, Block)>, StoreError> {
         let (mut blocks, mut on_disk) = (Vec::new(), Vec::new());
         for &(log, placed) in wanted {
-            match self.cache.borrow().peek(log.id, placed.header.first) {
+            match self.cache.borrow().peek(log.id, placed.header.first).filter(|block| block.header == placed.header) {
                 Some(block) => blocks.push((log.id, block.clone())),
                 None => on_disk.push((log, placed)),
             }
@@ -144,8 +186,7 @@ impl Store {
                     blocks.push((log.id, Block { header: placed.header, payload: Bytes::copy_from_slice(payload) }));
                 } else if log.data.borrow().blocks_from(placed.header.first).next() == Some(placed) {
                     // Otherwise the file was retired and reused during the read.
-                    let mut numbers = Numbers::new();
-                    numbers.insert_range(placed.header.numbers());
+                    let numbers = numbers_in(placed.header.numbers());
                     self.lose_items(log, numbers, Some((path.clone(), placed.payload.clone()))).await;
                 }
             }

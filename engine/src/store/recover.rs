@@ -37,7 +37,8 @@ impl Store {
             let path = folder.join(file.journal_name());
             tracing::warn!("{}, byte {}: damaged, but a second copy stands in", path.display(), bytes.start);
         }
-        if replayed.damage.iter().any(|damage| matches!(damage.harm, Harm::Writes { .. })) {
+        let has_lost_writes = replayed.damage.iter().any(|damage| matches!(damage.harm, Harm::Writes { .. }));
+        if has_lost_writes {
             replayed.logs.values_mut().for_each(|log| cast_doubt(&mut log.state));
         }
 
@@ -63,7 +64,11 @@ impl Store {
             prepared => prepared?,
         };
 
-        let logs = replayed.logs.into_iter().map(|(id, log)| (id, LogCore::new(log.state, log.blocks)));
+        let logs = replayed.logs.into_iter().map(|(log_id, log)| {
+            let core = LogCore::new(log.state, log.blocks);
+            core.data.borrow_mut().last_file_with_voids = Some(id).filter(|_| log.has_void_blocks);
+            (log_id, core)
+        });
         let store = Rc::new(Self {
             folder,
             salt: checkpoint.salt,
@@ -79,10 +84,14 @@ impl Store {
             logs: RefCell::new(logs.collect()),
             segments: RefCell::new(checkpoint.segments.iter().map(|segment| (segment.file, *segment)).collect()),
             reads: RefCell::default(),
-            checkpoints: checkpoint::Writer { serial: checkpoint.serial, better_copy }.into(),
+            checkpoints: checkpoint::Writer { serial: checkpoint.serial, better_copy, served: 0 }.into(),
+            checkpoints_asked_for: Cell::new(0),
             is_starved: Cell::new(false),
             waiting_for_room: RefCell::default(),
             upkeep: Default::default(),
+            has_lost_writes: has_lost_writes || checkpoint.has_lost_writes,
+            awake_groups: Cell::new(0),
+            repairs: Default::default(),
         });
         for damage in replayed.damage {
             store.report_replay_damage(damage).await;
@@ -111,12 +120,16 @@ impl Store {
             }
             Harm::Entry { log: id, index } => {
                 let label = log(id).map(|log| log.data.borrow().state.label.clone()).unwrap_or_default();
+                if log(id).is_some_and(|log| self.is_shared(&log)) {
+                    return tracing::warn!("entry {index} of {label} is damaged; it will be fetched from a replica");
+                }
                 let what = format!("entry {index} of {label} is damaged; messages that it settled may come again");
                 self.report_loss(&format!("log{}-entry{index}", id.0), &what, place).await;
             }
             Harm::Writes { count } => {
                 let what = format!(
-                    "{count} synced journal writes are missing; any queue in this store may have lost messages"
+                    "{count} synced journal writes are missing; any queue in this store that has no other replica \
+                     may have lost messages"
                 );
                 self.report_loss("writes", &what, place).await;
             }
@@ -178,6 +191,7 @@ async fn replay(
 
 /// The log's last entries may be among writes whose owners cannot be told. A stand-in tells its owner so.
 fn cast_doubt(log: &mut LogState) {
+    log.is_in_doubt = true;
     if let Some(last) = log.last() {
         let next_item = log.tail.last().map_or(log.next_item, |entry| entry.items.end);
         let position = Position { index: last.index + 1, ..last };

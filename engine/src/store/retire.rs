@@ -41,8 +41,11 @@ impl Store {
         let tenants: Vec<Tenant> = self.all_logs().into_iter().filter_map(|log| tenant(log, file.id)).collect();
         let logs: Vec<_> = tenants.iter().map(|tenant| tenant.log.clone()).collect();
         let percent = |bytes: u64| bytes * 100 / file.bytes;
-        let (mut staying, mut leaving): (Vec<_>, Vec<_>) =
-            tenants.into_iter().partition(|tenant| percent(tenant.live_bytes) >= MIN_LOG_PERCENT_TO_STAY);
+        let (mut staying, mut leaving): (Vec<_>, Vec<_>) = tenants.into_iter().partition(|tenant| {
+            // A reader of the segment could not tell void blocks from the ones that replaced them.
+            let has_voids = tenant.log.data.borrow().last_file_with_voids >= Some(file.id);
+            !has_voids && percent(tenant.live_bytes) >= MIN_LOG_PERCENT_TO_STAY
+        });
         if percent(staying.iter().map(|tenant| tenant.live_bytes).sum()) < MIN_PERCENT_TO_RENAME {
             leaving.append(&mut staying);
             leaving.sort_by_key(|tenant| tenant.log.id);
@@ -61,7 +64,7 @@ impl Store {
             self.segments.borrow_mut().insert(segment.info.file, segment.info);
             for (id, run) in segment.runs {
                 if let Some(log) = self.logs.borrow().get(&id) {
-                    log.data.borrow_mut().state.runs.push(run);
+                    log.data.borrow_mut().add_run_from(file.id, run);
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use segment_format::layout::block::Block;
 use segment_format::layout::file::FileId;
 use segment_format::layout::frame::compressed;
-use segment_format::layout::index::{Run, clip_end};
+use segment_format::layout::index::{Run, clip_end, underlay};
 
 use super::Store;
 use super::segment_reader::{SegmentReader, Stretch};
@@ -115,8 +115,8 @@ impl Store {
             let mut new: Vec<Run> =
                 std::iter::from_fn(|| new_runs.next_if(|(id, _)| *id == log.id)).map(|(_, run)| run).collect();
             clip_end(&mut new, end);
-            runs.append(&mut new);
-            runs.sort_by_key(|run| run.numbers.start);
+            // What was repaired meanwhile is in no source.
+            new.into_iter().for_each(|run| underlay(runs, run));
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 use segment_format::layout::block::Block;
 use segment_format::layout::file::{FileError, FileHeader, FileId, HEADER_BYTES};
-use segment_format::layout::index::{Run, Span, decode_spans};
+use segment_format::layout::index::{Run, Span, decode_spans, overlapping};
 use segment_format::layout::record::{Content, Record};
 use segment_format::layout::scan::{Found, scan};
-use segment_format::layout::{LogId, Numbers};
+use segment_format::layout::{LogId, Numbers, numbers_in};
 
 use super::Store;
 use super::files::{Excerpt, read_extent};
@@ -34,7 +34,10 @@ impl Stretch {
         let offset = spans[start].extent.start;
         let more = spans[start + 1..].iter().take_while(|span| (offset..span.extent.end).len() <= READ_BYTES).count();
         let end = spans.get(start + more + 1).map_or(run.numbers.end, |next| next.first.min(run.numbers.end));
-        Self { numbers: spans[start].first.min(number)..end, extent: offset..spans[start + more].extent.end }
+        Self {
+            numbers: spans[start].first.min(number).max(run.numbers.start)..end,
+            extent: offset..spans[start + more].extent.end,
+        }
     }
 }
 
@@ -93,17 +96,17 @@ impl<'a> SegmentReader<'a> {
         extent: Range<u32>,
     ) -> Result<(Vec<Block>, Option<Range<u32>>), StoreError> {
         let is_wanted = |record: &Record| match &record.content {
-            Content::Block(header) if record.log == log.id && stretch.numbers.contains(&header.first) => {
-                log.data.borrow().needed_among(header.numbers()) > 0
+            Content::Block(header) if record.log == log.id && header.first < stretch.numbers.end => {
+                header.numbers().end > stretch.numbers.start && log.data.borrow().needed_among(header.numbers()) > 0
             }
             _ => false,
         };
         let (mut blocks, mut damaged) = (Vec::<Block>::new(), None::<Range<u32>>);
+        let wanted = numbers_in(stretch.numbers.clone());
         let keep = |found: Found<'_>| match (&found.record.content, found.payload) {
             (&Content::Block(header), Some(payload)) => {
-                // In a former journal file, a later block replaces those that a truncation made void.
-                blocks.truncate(blocks.partition_point(|block| block.header.first < header.first));
-                blocks.push(Block { header, payload: Bytes::copy_from_slice(payload) });
+                // A repair or a truncation may have cut the run short.
+                blocks.extend(Block { header, payload: Bytes::copy_from_slice(payload) }.live_parts(&wanted));
             }
             _ => damaged = Some(damaged.as_ref().map_or(found.extent.start, |earlier| earlier.start)..found.extent.end),
         };
@@ -114,12 +117,18 @@ impl<'a> SegmentReader<'a> {
     fn missing(&self, log: &LogCore, run: &Run, stretch: &Stretch, blocks: &[Block]) -> Numbers {
         let data = log.data.borrow();
         let mut missing = Numbers::new();
-        // Compaction may have moved the run since the read began.
-        if data.run_at(run.numbers.start).is_some_and(|current| current.segment == run.segment) {
-            missing.insert_range(stretch.numbers.clone());
-            blocks.iter().for_each(|block| _ = missing.remove_range(block.header.numbers()));
-            missing &= &data.state.live;
+        // Compaction or a repair may have moved the run since the read began.
+        for run in overlapping(&data.state.runs, &stretch.numbers).filter(|current| current.segment == run.segment) {
+            missing
+                .insert_range(run.numbers.start.max(stretch.numbers.start)..run.numbers.end.min(stretch.numbers.end));
+        }
+        blocks.iter().for_each(|block| _ = missing.remove_range(block.header.numbers()));
+        if !missing.is_empty() {
+            missing &= data.needed();
             missing -= &data.memory_only;
+            missing -= &data.state.missing;
+            data.blocks_among(stretch.numbers.clone())
+                .for_each(|block| _ = missing.remove_range(block.header.numbers()));
         }
         missing
     }

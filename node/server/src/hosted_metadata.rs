@@ -9,7 +9,7 @@ use std::task::Poll;
 use leveret_broker::metadata::{Command, Effect, Metadata, Outcome, PasswordHash, QueueId, User};
 use leveret_broker::queue::{Answer, ChannelId, Notice, Request};
 use leveret_broker::{Refusal, Unreadable};
-use leveret_engine::{EntryKind, Event, Label, Log, LogId, Proposal, Replication, Store, seam};
+use leveret_engine::{EntryKind, Event, GroupOptions, Label, Log, LogId, Proposal, Replication, Store, seam};
 
 use crate::FirstStart;
 use crate::node::{FoundLog, Home, Letter, NodeError, View};
@@ -41,11 +41,12 @@ fn unreadable(cause: Unreadable) -> NodeError {
 impl HostedMetadata {
     /// Returns once the metadata is as it was before the restart.
     pub async fn open(shard: Rc<Shard>, store: Rc<Store>) -> Result<Self, NodeError> {
+        let alone = GroupOptions::alone(store.raft_id());
         let log = Log::open(
             store,
             METADATA_LOG,
             Label { kind: "metadata".to_owned(), ..Label::default() },
-            Replication::Raft,
+            Replication::Raft(alone),
         );
         let metadata = Rc::new(RefCell::new(Metadata::restore(&log.snapshot()).map_err(unreadable)?));
         let snapshotted = metadata.clone();

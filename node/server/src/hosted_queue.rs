@@ -12,7 +12,7 @@ use leveret_broker::metadata::{Change, Command, QueueKind};
 use leveret_broker::queue::{self, ChannelId, Outbox, Queue, Request, Shelf};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Sleep};
-use leveret_engine::{Block, EntryKind, Event, Label, Log, LogId, NewBlock, Proposal, Replication};
+use leveret_engine::{Block, EntryKind, Event, GroupOptions, Label, Log, LogId, NewBlock, Proposal, Replication};
 
 use crate::node::{Home, Letter, NodeError};
 use crate::shard::Shard;
@@ -59,7 +59,11 @@ pub async fn run(shard: Rc<Shard>, home: Home, inbox: Rc<Inbox<ToQueue>>) -> Res
     let (store, definition) = (shard.stores.borrow()[&home.store].clone(), &home.definition);
     let label =
         Label { kind: definition.kind.to_string(), vhost: home.vhost.to_string(), name: definition.name.to_string() };
-    let replication = if definition.kind == QueueKind::Classic { Replication::Single } else { Replication::Raft };
+    let replication = if definition.kind == QueueKind::Classic {
+        Replication::Single
+    } else {
+        Replication::Raft(GroupOptions::alone(store.raft_id()))
+    };
     let log = Log::open(store, LogId(definition.id.0), label.clone(), replication);
     let queue = Queue::new(home.vhost.clone(), definition.clone(), &log.snapshot());
     let queue = Rc::new(RefCell::new(queue.map_err(|cause| NodeError::Unreadable(label.to_string(), cause))?));
@@ -131,7 +135,7 @@ impl Host {
                     self.is_leading = true;
                 }
                 Event::Lost(numbers) => queue.forget(&numbers),
-                Event::Committed(_) | Event::Retry => {}
+                Event::Committed(_) | Event::Retry | Event::Following | Event::Restored => {}
             }
         }
         if !self.is_leading {

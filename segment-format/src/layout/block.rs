@@ -6,12 +6,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use super::Numbers;
+use super::{MAX_NUMBER, Numbers};
 
 pub const ITEM_PREFIX_BYTES: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockHeader {
     pub first: u64,
     pub count: u32,
@@ -29,7 +30,7 @@ impl BlockHeader {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     pub header: BlockHeader,
     pub payload: Bytes,
@@ -46,6 +47,12 @@ pub fn items(mut payload: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Block {
+    /// Whether a record made from this could be read back.
+    pub fn is_sane(&self) -> bool {
+        let BlockHeader { first, count, time_ms, .. } = self.header;
+        first.max(time_ms) < MAX_NUMBER && (1..=self.payload.len() / ITEM_PREFIX_BYTES).contains(&(count as usize))
+    }
+
     /// The stretches of this block whose items are in `live`, each as a block of its own.
     pub fn live_parts(self, live: &Numbers) -> Vec<Block> {
         if live.contains_range(self.header.numbers()) {

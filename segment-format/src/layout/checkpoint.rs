@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, Members, Position, Vote};
 use super::file::{FileError, FileId, FileKind, decode_document};
-use super::index::Run;
+use super::index::{Run, clip_end};
 use super::{LogId, MAX_NUMBER, Numbers, numbers_as_bytes};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Checkpoint {
     pub open_from: FileId,
     pub segments: Vec<SegmentInfo>,
     pub logs: Vec<LogState>,
+    /// Synced writes have gone missing at some time, so a log that is absent may once have been here.
+    pub has_lost_writes: bool,
 }
 
 impl Checkpoint {
@@ -117,11 +119,18 @@ pub struct LogState {
     pub runs: Vec<Run>,
     /// The entries after `applied`.
     pub tail: Vec<Entry>,
+    /// Live items that are still to be fetched from another replica.
+    #[serde(with = "numbers_as_bytes")]
+    pub missing: Numbers,
+    /// The log has reached this far before it lost entries. It helps elect no one who has less.
+    pub floor: Option<Position>,
+    /// Votes or entries may have been lost, and how many is not known.
+    pub is_in_doubt: bool,
 }
 
 impl LogState {
     /// What the code that uses a log takes for granted. A checksum says only that the bytes are the ones written.
-    fn is_sane(&self) -> bool {
+    pub fn is_sane(&self) -> bool {
         let is_small = |numbers: &Range<u64>| numbers.start <= numbers.end && numbers.end < MAX_NUMBER;
         let positions = || self.applied.iter().chain(self.tail.iter().map(|entry| &entry.position));
         is_small(&(self.last_batch..self.next_item))
@@ -129,15 +138,19 @@ impl LogState {
             && self.vote.is_none_or(|vote| vote.term < MAX_NUMBER)
             && positions().all(|position| position.index.max(position.term) < MAX_NUMBER)
             && positions().is_sorted_by(|before, after| before.index + 1 == after.index)
-            && self
-                .tail
-                .iter()
-                .all(|entry| is_small(&entry.items) && entry.items.end - entry.items.start <= u32::MAX.into())
+            && self.tail.iter().all(Entry::is_sane)
             && self.runs.iter().all(|run| is_small(&run.numbers) && run.items > 0 && run.bytes < 1 << 48)
     }
 
     pub fn last(&self) -> Option<Position> {
         self.tail.last().map(|entry| entry.position).or(self.applied)
+    }
+
+    /// Takes on another replica's applied state. Only the items below `kept_end` stay where they are.
+    pub fn install(&mut self, state: Self, kept_end: u64) {
+        let Self { id, label, vote, mut runs, floor, is_in_doubt, .. } = std::mem::take(self);
+        clip_end(&mut runs, kept_end);
+        *self = Self { id, label, vote, runs, floor, is_in_doubt, tail: Vec::new(), ..state };
     }
 
     /// What is live once the whole tail has been applied.

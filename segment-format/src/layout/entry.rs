@@ -1,12 +1,13 @@
 //! Log entries, without the bytes of their items.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::record::Content;
-use super::{Numbers, numbers_as_bytes};
+use super::{MAX_NUMBER, Numbers, numbers_as_bytes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
@@ -16,7 +17,20 @@ pub struct Position {
     pub leader: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Raft's order: of two logs, the one with the greater last position is the more up to date.
+impl Ord for Position {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.term, self.leader, self.index).cmp(&(other.term, other.leader, other.index))
+    }
+}
+
+impl PartialOrd for Position {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Vote {
     pub term: u64,
     pub leader: u64,
@@ -74,6 +88,12 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether a record made from this could be read back.
+    pub fn is_sane(&self) -> bool {
+        self.position.index.max(self.position.term).max(self.items.end) < MAX_NUMBER
+            && self.items.end.checked_sub(self.items.start).is_some_and(|count| count <= u32::MAX.into())
+    }
+
     pub fn content(&self) -> Content {
         Content::Entry { position: self.position, kind: self.kind, items: self.items.clone() }
     }

@@ -133,4 +133,6 @@ pub struct Identity {
     pub raft_id: u64,
     /// How many `store-N` folders must exist beside the metadata store.
     pub stores: usize,
+    /// Which cluster the node has promised itself to, in the server's words; empty until it has.
+    pub cluster: bytes::Bytes,
 }

@@ -33,6 +33,38 @@ pub fn clip_end(runs: &mut Vec<Run>, number: u64) {
     }
 }
 
+/// Takes `numbers` out of the runs, splitting one that reaches past both ends.
+fn cut(runs: &mut Vec<Run>, numbers: &Range<u64>) -> usize {
+    let start = runs.partition_point(|run| run.numbers.end <= numbers.start);
+    let end = runs.partition_point(|run| run.numbers.start < numbers.end).max(start);
+    let before = runs[start..end].first().map(|run| Run { numbers: run.numbers.start..numbers.start, ..run.clone() });
+    let after = runs[start..end].last().map(|run| Run { numbers: numbers.end..run.numbers.end, ..run.clone() });
+    let [before, after] = [before, after].map(|run| run.filter(|run| !run.numbers.is_empty()));
+    let gap = start + usize::from(before.is_some());
+    runs.splice(start..end, before.into_iter().chain(after));
+    gap
+}
+
+/// Adds `run`, which takes its numbers from any run that had them.
+pub fn overlay(runs: &mut Vec<Run>, run: Run) {
+    if !run.numbers.is_empty() {
+        let gap = cut(runs, &run.numbers);
+        runs.insert(gap, run);
+    }
+}
+
+/// Adds the parts of `run` that no other run has.
+pub fn underlay(runs: &mut Vec<Run>, run: Run) {
+    let (numbers, mut parts) = (run.numbers.clone(), vec![run]);
+    overlapping(runs, &numbers).for_each(|other| _ = cut(&mut parts, &other.numbers));
+    parts.into_iter().for_each(|part| overlay(runs, part));
+}
+
+pub fn overlapping<'a>(runs: &'a [Run], numbers: &Range<u64>) -> impl Iterator<Item = &'a Run> + use<'a> {
+    let (start, end) = (runs.partition_point(|run| run.numbers.end <= numbers.start), numbers.end);
+    runs[start..].iter().take_while(move |run| run.numbers.start < end)
+}
+
 /// Consecutive frames that are read together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {

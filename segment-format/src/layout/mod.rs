@@ -21,12 +21,18 @@ const MAX_NUMBER: u64 = 1 << 62;
 /// A set of item numbers.
 pub type Numbers = roaring::RoaringTreemap;
 
+pub fn numbers_in(range: std::ops::Range<u64>) -> Numbers {
+    let mut numbers = Numbers::new();
+    numbers.insert_range(range);
+    numbers
+}
+
 /// Names one log for ever: an id is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogId(pub u64);
 
 /// Stores [`Numbers`] as a byte string in Roaring's portable format.
-mod numbers_as_bytes {
+pub mod numbers_as_bytes {
     use super::Numbers;
     use bytes::Bytes;
     use serde::{Deserialize, Deserializer, Serializer, de, ser};

@@ -32,6 +32,12 @@ pub enum Content {
     Erase,
     /// The payload is the spans of one run in a segment.
     Index,
+    /// The payload is a state that replaces the log's. Items from this number on are void.
+    Install {
+        kept_end: u64,
+    },
+    /// The log's floor, which also ends any doubt.
+    Floor(Option<Position>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +73,11 @@ impl Record {
             Content::Label => (5, [0; 2], 0, [0; 4]),
             Content::Erase => (6, [0; 2], 0, [0; 4]),
             Content::Index => (7, [0; 2], 0, [0; 4]),
+            Content::Install { kept_end } => (8, [0; 2], 0, [0, 0, 0, *kept_end]),
+            Content::Floor(floor) => {
+                let Position { index, term, leader } = floor.unwrap_or_default();
+                (9, [floor.is_some().into(), 0], 0, [index, term, leader, 0])
+            }
         };
         out.put_slice(&[tag, if self.mirrored { MIRRORED } else { 0 }, detail[0], detail[1]]);
         out.put_u32_le(self.payload_bytes);
@@ -103,6 +114,8 @@ impl Record {
             5 => Content::Label,
             6 => Content::Erase,
             7 => Content::Index,
+            8 => Content::Install { kept_end: d },
+            9 => Content::Floor((detail != 0).then_some(Position { index: a, term: b, leader: c })),
             _ => return None,
         };
         Some(Self { log, content, payload_bytes, payload_crc, mirrored: flags & MIRRORED != 0 })

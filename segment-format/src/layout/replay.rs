@@ -20,7 +20,7 @@ use super::file::FileId;
 use super::index::clip_end;
 use super::record::{Content, Record};
 use super::scan::{Frame, Window, scan};
-use super::{DISK_BLOCK_BYTES, LogId, Numbers};
+use super::{DISK_BLOCK_BYTES, LogId, Numbers, numbers_in};
 
 /// More entries than fit in any journal. A larger gap is nonsense, and the entry after it is passed over.
 const MAX_STAND_INS: u64 = 1 << 20;
@@ -63,6 +63,18 @@ pub struct ReplayedLog {
     pub state: LogState,
     /// Intact, and with some item live, by first number.
     pub blocks: BTreeMap<u64, PlacedBlock>,
+    /// The journal also holds blocks whose numbers were taken back.
+    pub has_void_blocks: bool,
+}
+
+impl ReplayedLog {
+    fn new(state: LogState) -> Self {
+        Self { state, ..Self::default() }
+    }
+
+    fn void_blocks_from(&mut self, number: u64) {
+        self.has_void_blocks |= !self.blocks.split_off(&number).is_empty();
+    }
 }
 
 #[derive(Debug, Default)]
@@ -132,7 +144,7 @@ impl Replay {
         let Self { checkpoint, synced, writes_newest_first, has_open_file, .. } = self;
         let mut state = State { stand_ins_left: MAX_STAND_INS, ..State::default() };
         for log in checkpoint.logs {
-            state.result.logs.insert(log.id, ReplayedLog { state: log, blocks: BTreeMap::new() });
+            state.result.logs.insert(log.id, ReplayedLog::new(log));
         }
         let mut last = checkpoint.replay_after;
         for write in writes_newest_first.into_iter().rev() {
@@ -182,31 +194,34 @@ impl State {
         if write.needed_copy {
             self.result.repaired.push((file, frame.clone()));
         }
-        let mut stored = Numbers::new();
+        let mut blocks: Vec<(PlacedBlock, bool)> = Vec::new();
         for ReadRecord { record, extent, payload } in write.records {
             let id = record.log;
             if is_new {
-                let new_log = || ReplayedLog { state: LogState { id, ..LogState::default() }, blocks: BTreeMap::new() };
+                let new_log = || ReplayedLog::new(LogState { id, ..LogState::default() });
                 self.result.logs.entry(id).or_insert_with(new_log);
             }
             let Some(log) = self.result.logs.get_mut(&id) else { continue };
             match record.content {
                 Content::Block(header) if !header.transient => {
-                    // A number comes twice only after a truncation, and then the later block counts.
-                    log.blocks.split_off(&header.first);
                     let crc = record.payload_crc;
                     let block = PlacedBlock { header, crc, file, frame: frame.clone(), payload: extent };
-                    if is_new {
-                        stored.insert_range(header.numbers());
-                    }
-                    match payload {
-                        Some(_) => drop(log.blocks.insert(header.first, block)),
-                        None => self.damaged_blocks.entry(id).or_default().push(block),
-                    }
+                    blocks.push((block, payload.is_some()));
                 }
-                _ if !is_new => {}
                 Content::Entry { position, kind, items } => {
-                    let stored = std::mem::take(&mut stored);
+                    // A number comes twice only after a truncation, and then the later entry counts.
+                    log.void_blocks_from(items.start);
+                    let mut stored = Numbers::new();
+                    for (block, is_intact) in blocks.drain(..) {
+                        stored.insert_range(block.header.numbers());
+                        match is_intact {
+                            true => drop(log.blocks.insert(block.header.first, block)),
+                            false => self.damaged_blocks.entry(id).or_default().push(block),
+                        }
+                    }
+                    if !is_new {
+                        continue;
+                    }
                     let entry = match payload.as_deref().and_then(Entry::decode_payload) {
                         Some(read) => Entry { position, kind, items, stored, ..read },
                         None => Entry { position, kind: EntryKind::Lost, items, stored, ..Entry::default() },
@@ -217,6 +232,21 @@ impl State {
                         self.result.damage.push(Damage { harm, place: Some((file, extent)) });
                     }
                 }
+                Content::Install { kept_end } => {
+                    log.void_blocks_from(kept_end);
+                    let state = payload.and_then(|payload| ciborium::from_reader(&payload[..]).ok());
+                    match state.filter(LogState::is_sane) {
+                        _ if !is_new => {}
+                        Some(state) => log.state.install(state, kept_end),
+                        None => {
+                            log.state.install(LogState::default(), 0);
+                            log.void_blocks_from(0);
+                            log.state.is_in_doubt = true;
+                        }
+                    }
+                }
+                _ if !is_new => {}
+                Content::Floor(floor) => (log.state.floor, log.state.is_in_doubt) = (floor, false),
                 Content::Vote(vote) => log.state.vote = Some(vote),
                 Content::Truncate { index } => truncate(&mut log.state, index),
                 Content::Label => {
@@ -234,14 +264,13 @@ impl State {
         damage.retain(|damage| !matches!(damage.harm, Harm::Entry { log, .. } if !logs.contains_key(&log)));
         for (&id, log) in logs {
             let mut missing = log.state.live_after_tail();
+            log.state.missing &= &missing;
             log.blocks.retain(|_, block| missing.remove_range(block.header.numbers()) > 0);
             for run in &log.state.runs {
                 missing.remove_range(run.numbers.clone());
             }
             for block in self.damaged_blocks.remove(&id).unwrap_or_default() {
-                let mut numbers = Numbers::new();
-                numbers.insert_range(block.header.numbers());
-                numbers &= &missing;
+                let numbers = numbers_in(block.header.numbers()) & &missing;
                 missing -= &numbers;
                 if !numbers.is_empty() {
                     let place = Some((block.file, block.payload));
@@ -278,6 +307,7 @@ fn truncate(log: &mut LogState, index: u64) {
     let kept = log.tail.partition_point(|entry| entry.position.index < index);
     if let Some(first_void) = log.tail.get(kept) {
         clip_end(&mut log.runs, first_void.items.start);
+        log.missing.remove_range(first_void.items.start..);
     }
     log.tail.truncate(kept);
 }

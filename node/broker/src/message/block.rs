@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
 
 use super::Cursor;
 
@@ -12,7 +13,7 @@ pub const BLOCK_BYTES: usize = 64 << 10;
 const PREFIX_BYTES: usize = 4;
 
 /// Messages on their way to a queue, not yet numbered.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageBlock {
     pub is_transient: bool,
     pub count: u32,
@@ -66,7 +67,7 @@ impl BlockBuilder {
 }
 
 /// Numbered messages: a stored block, or part of one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Messages {
     pub first: u64,
     pub block: MessageBlock,

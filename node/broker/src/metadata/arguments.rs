@@ -33,29 +33,33 @@ const UNSUPPORTED_FOR_QUEUES: &[&str] = &[
 const UNSUPPORTED_FOR_EXCHANGES: &[&str] = &["alternate-exchange"];
 const UNSUPPORTED_FOR_CONSUMERS: &[&str] = &["x-consumer-timeout", "x-stream-filter", "x-stream-match-unfiltered"];
 
-/// Arguments about placement, which one node satisfies whatever they say.
-struct Placement {
+const QUORUM_SIZE: &str = "x-quorum-initial-group-size";
+const STREAM_SIZE: &str = "x-initial-cluster-size";
+const LOCATOR: &str = "x-queue-leader-locator";
+
+/// An argument about where a queue lives.
+struct PlacementArgument {
     name: &'static str,
     kinds: &'static [QueueKind],
     expected: &'static str,
     accepts: fn(Value<'_>) -> bool,
 }
 
-const PLACEMENT: [Placement; 3] = [
-    Placement {
-        name: "x-quorum-initial-group-size",
+const PLACEMENT: [PlacementArgument; 3] = [
+    PlacementArgument {
+        name: QUORUM_SIZE,
         kinds: &[QueueKind::Quorum],
         expected: "a positive integer",
         accepts: is_positive,
     },
-    Placement {
-        name: "x-initial-cluster-size",
+    PlacementArgument {
+        name: STREAM_SIZE,
         kinds: &[QueueKind::Stream],
         expected: "a positive integer",
         accepts: is_positive,
     },
-    Placement {
-        name: "x-queue-leader-locator",
+    PlacementArgument {
+        name: LOCATOR,
         kinds: &QueueKind::ALL,
         expected: "client-local or balanced",
         accepts: is_locator,
@@ -86,7 +90,7 @@ pub fn queue_kind(queue: Resource<'_>, arguments: Table<'_>) -> Result<Option<Qu
 
 pub(super) fn check_for_queue(queue: Resource<'_>, kind: QueueKind, arguments: Table<'_>) -> Result<(), Refusal> {
     refuse_unsupported(queue, UNSUPPORTED_FOR_QUEUES, arguments)?;
-    for Placement { name, kinds, expected, accepts } in PLACEMENT {
+    for PlacementArgument { name, kinds, expected, accepts } in PLACEMENT {
         match arguments.get(name) {
             Some(_) if !kinds.contains(&kind) => {
                 return Err(queue.invalid_argument(name, format_args!("not for a {kind} queue")));
@@ -98,6 +102,15 @@ pub(super) fn check_for_queue(queue: Resource<'_>, kind: QueueKind, arguments: T
         }
     }
     Ok(())
+}
+
+/// How many members the queue asks for, and whether it asks for a balanced leader. The old locators all mean that.
+pub(super) fn placement_wishes(arguments: Table<'_>) -> (Option<usize>, Option<bool>) {
+    let size = match arguments.get(QUORUM_SIZE).or(arguments.get(STREAM_SIZE)) {
+        Some(Value::Integer(size)) => usize::try_from(size).ok(),
+        _ => None,
+    };
+    (size, arguments.get(LOCATOR).map(|locator| locator != Value::Text(b"client-local")))
 }
 
 pub(super) fn check_equivalent(queue: Resource<'_>, received: Table<'_>, current: Table<'_>) -> Result<(), Refusal> {

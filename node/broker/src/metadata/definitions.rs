@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::arguments;
+use super::{Placement, arguments};
 use crate::message::Table;
 use crate::{Code, Name, Refusal, Resource};
 
@@ -40,8 +40,9 @@ impl fmt::Display for QueueKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueDefinition {
-    /// Given when the declaration is applied.
+    /// These two are given when the declaration is applied.
     pub id: QueueId,
+    pub placement: Placement,
     pub name: Name,
     pub kind: QueueKind,
     pub durable: bool,

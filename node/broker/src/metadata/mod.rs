@@ -1,11 +1,14 @@
-//! Users, vhosts and topology: the state machine of the metadata log.
+//! Nodes, users, vhosts and topology: the state machine of the metadata log.
 //!
 //! Its maps share structure, so a clone is an immutable view for routing, and a change costs its own size.
 
 mod access;
 pub mod arguments;
+mod cluster;
 mod definitions;
 mod exchange;
+mod placement;
+mod roster;
 mod snapshot;
 mod topic;
 mod vhost;
@@ -18,21 +21,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Name, Refusal, Unreadable, from_cbor, to_cbor};
 pub use access::{Hashing, PasswordHash, SALT_BYTES, User};
+pub use cluster::ClusterChange;
 pub use definitions::*;
 pub use exchange::Exchange;
+use placement::Loads;
+pub use placement::Placement;
+pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use vhost::Vhost;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// Makes the first vhost and user. Does nothing a second time.
+    /// Makes the first nodes, vhost and user. Does nothing a second time.
     Found {
+        nodes: Vec<Profile>,
         vhost: Name,
         user: User,
     },
-    /// The node has restarted: what was not durable goes. It has found logs with ids that were never issued.
-    Restarted {
-        unknown_logs: Vec<QueueId>,
-    },
+    Cluster(ClusterChange),
     /// The connection's exclusive queues go.
     Disconnected {
         connection: u64,
@@ -53,7 +58,27 @@ pub enum Change {
     Unbind(Binding),
 }
 
-impl Command {
+/// The node that a command comes from, and what it knew then.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub node: u64,
+    pub boot: u64,
+    /// Rises with each command. One that comes after a later one has no effect, so sending it twice is harmless.
+    pub serial: u64,
+    /// The nodes that it could not reach.
+    pub down: Vec<u64>,
+    pub balances_leaders: bool,
+    pub quorum_group_size: usize,
+}
+
+/// An entry of the metadata log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub source: Source,
+    pub command: Command,
+}
+
+impl Submission {
     pub fn encode(&self) -> Bytes {
         to_cbor(self)
     }
@@ -63,7 +88,7 @@ impl Command {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Applied,
     /// Someone else declared a queue of that name first.
@@ -74,12 +99,14 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     QueueCreated { vhost: Name, definition: Arc<QueueDefinition> },
+    QueueMoved { vhost: Name, definition: Arc<QueueDefinition> },
     QueueDeleted(QueueId),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
-    is_founded: bool,
+    roster: Roster,
+    loads: Loads,
     /// The last id given to a queue. The metadata's own log is 0.
     last_queue_id: u64,
     /// Logs that no committed delete accounts for, and that must therefore not be erased.
@@ -92,7 +119,11 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn is_founded(&self) -> bool {
-        self.is_founded
+        !self.roster.members.is_empty()
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     pub fn has_issued(&self, id: QueueId) -> bool {
@@ -115,46 +146,56 @@ impl Metadata {
         self.vhosts.values()
     }
 
-    pub fn apply(&mut self, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    /// Each with its vhost's name.
+    pub fn queues(&self) -> impl Iterator<Item = (&Name, &Arc<QueueDefinition>)> {
+        self.vhosts().flat_map(|vhost| vhost.queues().map(|queue| (&vhost.name, queue)))
+    }
+
+    /// `None` if it comes too late, or from no member. A node's first command after a restart says that it has
+    /// restarted, so that nothing it declares afterwards is dropped with what it had before.
+    pub fn submit(&mut self, submission: Submission, effects: &mut Vec<Effect>) -> Option<Result<Outcome, Refusal>> {
+        let Submission { source, command } = submission;
+        if !matches!(command, Command::Found { .. }) {
+            let last = &mut self.roster.member_mut(source.node)?.last_command;
+            if *last >= (source.boot, source.serial) {
+                return None;
+            }
+            if std::mem::replace(last, (source.boot, source.serial)).0 != source.boot {
+                self.drop_short_lived(source.node, effects);
+            }
+        }
+        Some(self.apply(&source, command, effects))
+    }
+
+    pub fn apply(&mut self, source: &Source, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
         match command {
-            Command::Found { .. } if self.is_founded => {}
-            Command::Found { vhost, user } => {
-                self.is_founded = true;
+            Command::Found { .. } if self.is_founded() => {}
+            Command::Found { nodes, vhost, user } => {
+                self.roster.members = nodes.into_iter().map(|profile| Member { profile, ..Member::default() }).collect();
+                self.roster.raise_version();
                 self.users.insert_mut(user.name.clone(), user);
                 self.vhosts.insert_mut(vhost.clone(), Vhost::new(vhost, ExchangeDefinition::predeclared()));
             }
-            Command::Restarted { unknown_logs } => {
-                for id in unknown_logs {
-                    self.last_queue_id = self.last_queue_id.max(id.0);
-                    self.set_aside.insert_mut(id);
-                }
-                for vhost in self.vhosts.clone().values() {
-                    for queue in vhost.queues().filter(|queue| !queue.outlives_restart()) {
-                        self.delete_queue(&vhost.name, &queue.name, effects);
-                    }
-                    for (name, _) in vhost.exchanges.iter().filter(|(_, exchange)| !exchange.definition.durable) {
-                        self.vhost_mut(&vhost.name)?.delete_exchange(name, false)?;
-                    }
-                }
-            }
+            Command::Cluster(change) => self.change_cluster(source, change, effects)?,
             Command::Disconnected { connection } => {
                 let (owned, lowest) = (self.owned.clone(), (connection, Name::default(), Name::default()));
                 for (_, vhost, name) in owned.range(lowest..).take_while(|(owner, ..)| *owner == connection) {
                     self.delete_queue(vhost, name, effects);
                 }
             }
-            Command::Change { vhost, change } => return self.change(&vhost, change, effects),
+            Command::Change { vhost, change } => return self.change(source, &vhost, change, effects),
         }
         Ok(Outcome::Applied)
     }
 
-    fn change(&mut self, vhost_name: &Name, change: Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    fn change(&mut self, source: &Source, vhost_name: &Name, change: Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
         let vhost = self.vhost_mut(vhost_name)?;
         match change {
             Change::DeclareQueue(queue) if vhost.queues.contains_key(&queue.name) => return Ok(Outcome::QueueExists),
             Change::DeclareQueue(queue) => {
                 self.last_queue_id += 1;
-                let definition = Arc::new(QueueDefinition { id: QueueId(self.last_queue_id), ..queue });
+                let (id, placement) = (QueueId(self.last_queue_id), self.loads.place(&queue, &self.roster, source));
+                let definition = Arc::new(QueueDefinition { id, placement, ..queue });
                 self.add_queue(vhost_name, definition.clone())?;
                 effects.push(Effect::QueueCreated { vhost: vhost_name.clone(), definition });
             }
@@ -179,6 +220,7 @@ impl Metadata {
         if let Some(owner) = queue.owner {
             self.owned.insert_mut((owner, vhost.clone(), queue.name.clone()));
         }
+        self.loads.count(&queue, 1);
         self.vhost_mut(vhost)?.queues.insert_mut(queue.name.clone(), queue);
         Ok(())
     }
@@ -187,6 +229,7 @@ impl Metadata {
         let Some(vhost) = self.vhosts.get_mut(vhost_name) else { return };
         let Some(queue) = vhost.queues.get(name).cloned() else { return };
         vhost.delete_queue(name);
+        self.loads.count(&queue, -1);
         if let Some(owner) = queue.owner {
             self.owned.remove_mut(&(owner, vhost_name.clone(), name.clone()));
         }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, ExchangeDefinition, Metadata, QueueDefinition, QueueId, User, Vhost};
+use super::{Binding, ExchangeDefinition, Metadata, QueueDefinition, QueueId, Roster, User, Vhost};
 use crate::{Name, Unreadable, from_cbor, to_cbor};
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
-    is_founded: bool,
+    roster: Roster,
     last_queue_id: u64,
     set_aside: Vec<QueueId>,
     users: Vec<User>,
@@ -35,7 +35,7 @@ impl Metadata {
         });
         let (users, vhosts) = (self.users.values().cloned().collect(), vhosts.collect());
         let set_aside = self.set_aside.iter().copied().collect();
-        to_cbor(&Snapshot { is_founded: self.is_founded, last_queue_id: self.last_queue_id, set_aside, users, vhosts })
+        to_cbor(&Snapshot { roster: self.roster.clone(), last_queue_id: self.last_queue_id, set_aside, users, vhosts })
     }
 
     /// An empty snapshot is a new node's.
@@ -43,10 +43,10 @@ impl Metadata {
         if snapshot.is_empty() {
             return Ok(Self::default());
         }
-        let Snapshot { is_founded, last_queue_id, set_aside, users, vhosts } = from_cbor(snapshot)?;
+        let Snapshot { roster, last_queue_id, set_aside, users, vhosts } = from_cbor(snapshot)?;
         let users = users.into_iter().map(|user| (user.name.clone(), user)).collect();
         let set_aside = set_aside.into_iter().collect();
-        let mut metadata = Self { is_founded, last_queue_id, set_aside, users, ..Self::default() };
+        let mut metadata = Self { roster, last_queue_id, set_aside, users, ..Self::default() };
         for VhostSnapshot { name, exchanges, queues, bindings } in vhosts {
             metadata
                 .vhosts

@@ -1,9 +1,10 @@
 //! A queue's consumers: whose turn it is, and how much each may take. They live at the leader and are never logged.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use super::contents::Reader;
-use super::{Allowance, ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Notice, Outbox, Parcel, Subscription};
+use super::{Allowance, ChannelId, ConsumerId, Consumption, DELIVERY_WINDOW_BYTES, Notice, Outbox, Parcel};
 
 pub type Key = (ChannelId, ConsumerId);
 
@@ -61,30 +62,33 @@ impl Consumers {
     }
 
     /// Fails if an exclusive consumer would have company.
-    pub fn add(&mut self, channel: ChannelId, subscription: &Subscription, reader: Reader) -> Result<(), ()> {
+    pub fn add(&mut self, channel: ChannelId, consumption: Consumption, reader: Reader) -> Result<(), ()> {
+        let Consumption { subscription, unsettled, undrained_bytes, allowance, is_being_recalled } = consumption;
         if self.all.values().next().is_some_and(|other| other.is_exclusive || subscription.is_exclusive) {
             return Err(());
         }
         let consumer = Consumer {
             prefetch: subscription.prefetch,
             is_exclusive: subscription.is_exclusive,
-            unsettled: 0,
-            undrained_bytes: 0,
-            allowance: subscription.is_metered.then_some(0),
+            unsettled,
+            undrained_bytes,
+            allowance,
             has_asked_for_allowance: false,
             is_in_line: false,
             reader,
             parcels: Vec::new(),
         };
-        self.all.insert((channel, subscription.id), consumer);
-        self.update((channel, subscription.id), |_| {});
+        let key = (channel, subscription.id);
+        self.all.insert(key, consumer);
+        self.update(key, |_| {});
+        self.recalled.extend(is_being_recalled.then_some(key));
         Ok(())
     }
 
     /// Returns whether there were any.
-    pub fn remove(&mut self, channel: ChannelId, only: Option<ConsumerId>) -> bool {
+    pub fn remove(&mut self, channels: RangeInclusive<ChannelId>, only: Option<ConsumerId>) -> bool {
         let ids = only.map_or((ConsumerId(0), ConsumerId(u64::MAX)), |id| (id, id));
-        let keys = (channel, ids.0)..=(channel, ids.1);
+        let keys = (*channels.start(), ids.0)..=(*channels.end(), ids.1);
         let removed = self.all.extract_if(keys.clone(), |_, _| true).count();
         if removed > 0 {
             self.line.retain(|key| !keys.contains(key));

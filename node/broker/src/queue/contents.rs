@@ -1,7 +1,7 @@
 //! Which messages a queue or stream has, and who holds them. The messages themselves stay in the log.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::{ChannelId, Parcel, Settlement, Shelf, StreamStart};
 use crate::Numbers;
@@ -104,8 +104,27 @@ impl Contents {
         }
     }
 
-    pub fn requeue_all(&mut self, channel: ChannelId) {
-        self.ready |= self.held.remove(&channel).unwrap_or_default();
+    pub fn requeue_all(&mut self, channels: RangeInclusive<ChannelId>) {
+        self.held.extract_if(channels, |_, _| true).for_each(|(_, held)| self.ready |= held);
+    }
+
+    /// Takes out of `ready` those of `claimed` that an earlier leader can have delivered.
+    pub fn take_claimed(&mut self, mut claimed: Numbers) -> Numbers {
+        claimed.remove_range(self.delivered_end..);
+        claimed &= &self.ready;
+        self.ready -= &claimed;
+        claimed
+    }
+
+    pub fn hold(&mut self, channel: ChannelId, claimed: Numbers) {
+        let taken = self.take_claimed(claimed);
+        if !taken.is_empty() {
+            *self.held.entry(channel).or_default() |= taken;
+        }
+    }
+
+    pub fn has_delivered_ready(&self) -> bool {
+        self.ready.min().is_some_and(|first| first < self.delivered_end)
     }
 
     pub fn purge(&mut self) -> Numbers {
@@ -117,14 +136,17 @@ impl Contents {
         self.held.values_mut().chain([&mut self.ready]).for_each(|numbers| *numbers -= lost);
     }
 
-    pub fn stream_reader(&self, start: StreamStart) -> Reader {
-        let next = match start {
+    pub fn locate(&self, start: StreamStart) -> u64 {
+        match start {
             StreamStart::First => 0,
             StreamStart::Last => self.last_batch.start,
             StreamStart::Next => self.last_batch.end,
             StreamStart::Offset(offset) => offset,
-        };
-        Reader { next, rest_of_block: None }
+        }
+    }
+
+    pub fn stream_reader(&self, start: StreamStart) -> Reader {
+        Reader { next: self.locate(start), rest_of_block: None }
     }
 
     pub fn next_in_stream(&self, reader: &Reader) -> Option<u64> {

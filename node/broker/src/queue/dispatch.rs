@@ -11,10 +11,11 @@ const MAX_TURN: u64 = 64;
 impl Queue {
     /// Delivers all that can be delivered now. The consumers' windows bound how much that is.
     pub fn dispatch(&mut self, shelf: &impl Shelf, outbox: &mut Outbox) {
-        if self.phase != Phase::Serving {
+        let is_stream = self.definition.kind == QueueKind::Stream;
+        if self.phase != Phase::Serving && !(is_stream && self.phase == Phase::Following) {
             return;
         }
-        let served = if self.definition.kind == QueueKind::Stream {
+        let served = if is_stream {
             self.serve_readers(shelf);
             Ok(())
         } else {
@@ -27,7 +28,7 @@ impl Queue {
     }
 
     fn serve_gets(&mut self, shelf: &impl Shelf, outbox: &mut Outbox) -> Result<(), Wait> {
-        while let Some(&channel) = self.gets.front() {
+        while let Some(&channel) = self.pending.gets.front() {
             let answer = if self.contents.ready.is_empty() {
                 Answer::Empty
             } else {
@@ -35,7 +36,7 @@ impl Queue {
                 Answer::Got { parcel, remaining: self.contents.ready.len() }
             };
             outbox.push((channel, Notice::Answer(answer)));
-            self.gets.pop_front();
+            self.pending.gets.pop_front();
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leveret_broker::metadata::Command;
-use leveret_broker::queue::{ChannelId, Notice};
+use leveret_broker::queue::{ChannelId, DIRECT, Notice};
 use leveret_broker::{Code, Refusal};
 
 use super::channel::{Channel, Failure};
@@ -284,14 +284,14 @@ impl Session {
             return Err(Code::NotAllowed.because(reason));
         }
         self.channels_opened = self.channels_opened.wrapping_add(1);
-        let id = ChannelId { connection: self.link.connection, number, incarnation: self.channels_opened };
+        let id = ChannelId { visit: DIRECT, connection: self.link.connection, number, incarnation: self.channels_opened };
         self.channels.insert(number, Box::new(Channel::new(id)));
         self.link.send(number, Method::ChannelOpenOk { reserved: b"" });
         Ok(())
     }
 
     pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &Context<'_>) {
-        if let Notice::Stored(receipt) = &notice {
+        if let Notice::Stored(receipt) | Notice::NotStored(receipt) = &notice {
             self.link.unstored_bytes -= receipt.bytes;
             self.wake_held_up();
         }
@@ -360,7 +360,7 @@ impl Session {
         let connection = self.link.connection;
         let has_any = std::mem::take(&mut self.link.has_exclusive_queues);
         if has_any {
-            let from = ChannelId { connection, number: 0, incarnation: 0 };
+            let from = ChannelId { connection, ..ChannelId::default() };
             self.link.outgoing.push(Outgoing::Metadata { from, command: Command::Disconnected { connection } });
         }
         has_any

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-/// A completed message that was confirmed ahead of its turn.
+/// A message that was confirmed or refused ahead of its turn.
 const CONFIRMED: u32 = u32::MAX;
 
 pub struct Confirms {
@@ -32,10 +32,25 @@ impl Confirms {
 
     pub fn stored(&mut self, sequences: Vec<Range<u64>>) {
         for range in &sequences {
-            let positions = (range.start - self.first) as usize..(range.end - self.first) as usize;
-            self.waiting.range_mut(positions).for_each(|queues| *queues -= 1);
+            let positions = self.positions(range);
+            self.waiting.range_mut(positions).filter(|queues| **queues != CONFIRMED).for_each(|queues| *queues -= 1);
         }
         self.progress.extend(sequences);
+    }
+
+    /// Calls `refuse` for each of these that no other queue has failed already.
+    pub fn not_stored(&mut self, sequences: Vec<Range<u64>>, mut refuse: impl FnMut(u64)) {
+        for position in sequences.iter().flat_map(|range| self.positions(range)).collect::<Vec<_>>() {
+            if std::mem::replace(&mut self.waiting[position], CONFIRMED) != CONFIRMED {
+                refuse(self.first + position as u64);
+            }
+        }
+        self.progress.extend(sequences);
+    }
+
+    /// A message that one queue has failed may be gone before the others have answered.
+    fn positions(&self, range: &Range<u64>) -> Range<usize> {
+        range.start.saturating_sub(self.first) as usize..range.end.saturating_sub(self.first) as usize
     }
 
     /// Calls `confirm(sequence, multiple)`: once for all that is complete in order, and singly for any ahead of that.

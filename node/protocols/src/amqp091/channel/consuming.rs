@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use leveret_broker::metadata::{QueueId, QueueKind, arguments};
-use leveret_broker::queue::{ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, Subscription};
+use leveret_broker::queue::{ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription};
 use leveret_broker::{Code, Refusal, Resource};
 
 use super::confirms::push_range;
 use super::queues::random_name;
 use super::shared_prefetch::SharedPrefetch;
-use super::unacked::{Source, Unacked};
+use super::unacked::{Source, Unacked, VOID};
 use super::{Channel, Step, Then};
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
@@ -39,6 +39,8 @@ pub struct Consuming {
     prefetch: Option<u16>,
     pub shared: SharedPrefetch,
     pub last_tag: u64,
+    /// Where the stream consumer that is being set up starts.
+    pub located: Option<u64>,
     unacked: Unacked,
     unsent: BTreeMap<Source, Settlement>,
     recently_settled: VecDeque<QueueId>,
@@ -69,6 +71,12 @@ impl Consuming {
         self.unacked.add(self.last_tag, source, numbers);
     }
 
+    /// The client may still settle what it has of `queue`, but the queue must not hear of it.
+    pub fn sever(&mut self, queue: QueueId) {
+        self.unacked.void(queue);
+        self.unsent.retain(|source, _| source.0 != queue);
+    }
+
     pub fn used_window(&mut self, id: ConsumerId, bytes: usize) {
         let Some(consumer) = self.consumers.get_mut(&id) else { return };
         let before = consumer.undrained_bytes;
@@ -93,6 +101,9 @@ impl Consuming {
         let is_drained = link.output.is_empty();
         let mut send = |queue, request| link.outgoing.push(Outgoing::Queue { queue, from, request });
         while let Some(((queue, consumer), settlement)) = self.unsent.pop_first() {
+            if queue == VOID {
+                continue;
+            }
             send(queue, Request::Settle(consumer, settlement));
             if !self.recently_settled.contains(&queue) {
                 self.recently_settled.push_front(queue);
@@ -141,6 +152,7 @@ impl Channel {
         let Method::BasicConsume { queue, tag, no_ack, exclusive, no_wait, arguments, .. } = method else {
             return Ok(Step::Done);
         };
+        let located = self.consuming.located.take().map(StreamStart::Offset);
         if queue == b"amq.rabbitmq.reply-to" {
             return Err(Code::NotImplemented.because("direct reply-to is not supported by this release of Leveret"));
         }
@@ -156,7 +168,7 @@ impl Channel {
         }
         let queue = self.existing_queue(queue, link, cx)?;
         let (resource, is_stream) = (Resource::queue(&link.vhost, &queue.name), queue.kind == QueueKind::Stream);
-        let start = arguments::consumer_start(resource, queue.kind, arguments)?;
+        let start = located.unwrap_or(arguments::consumer_start(resource, queue.kind, arguments)?);
         let consuming = &mut self.consuming;
         if is_stream && no_ack {
             return Err(Code::NotImplemented
@@ -166,6 +178,9 @@ impl Channel {
             return Err(
                 Code::PreconditionFailed.because(format!("consumer prefetch count is not set for stream {resource}"))
             );
+        }
+        if is_stream && matches!(start, StreamStart::Last | StreamStart::Next) {
+            return Ok(self.ask(queue.id, Request::Locate(start), Then::Located, link));
         }
         let id = ConsumerId(consuming.consumers_added);
         let (prefetch, is_metered) = (consuming.prefetch.filter(|_| !no_ack), consuming.shared.is_limited() && !no_ack);

@@ -49,6 +49,7 @@ enum Then {
     QueueDeclared { name: Name, no_wait: bool },
     Purged { no_wait: bool },
     Deleted { no_wait: bool },
+    Located,
     Consuming { id: ConsumerId, no_wait: bool },
     Cancelled { id: ConsumerId, tag: Bytes, no_wait: bool },
     Got { queue: QueueId, no_ack: bool },
@@ -125,6 +126,9 @@ impl Channel {
         match notice {
             _ if matches!(self.state, State::AwaitingCloseOk) => {}
             Notice::Stored(receipt) => self.publishing.stored(receipt),
+            Notice::NotStored(receipt) => self.publishing.not_stored(receipt, self.id, link),
+            Notice::Settled => {}
+            Notice::Severed(queue) => self.consuming.sever(queue),
             Notice::Deliveries(id, parcels) => {
                 self.deliver(id, &parcels, link).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
             }
@@ -375,12 +379,16 @@ impl Channel {
             (Then::Deleted { no_wait }, Answer::Counted { messages, .. }) => {
                 self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: count(messages) }), link);
             }
+            (Then::Located, Answer::Located(offset)) => {
+                self.consuming.located = Some(offset);
+                self.try_again(method, link);
+            }
             (Then::Consuming { id, no_wait }, _) => self.consuming_began(id, no_wait, link),
             (Then::Got { queue, no_ack }, Answer::Got { parcel, remaining }) => {
                 self.got(queue, no_ack, &parcel, count(remaining), link)?
             }
             (Then::Got { .. }, _) => link.send(self.id.number, Method::BasicGetEmpty { reserved: b"" }),
-            (Then::QueueDeclared { .. } | Then::Purged { .. } | Then::Deleted { .. }, _) => {
+            (Then::QueueDeclared { .. } | Then::Purged { .. } | Then::Deleted { .. } | Then::Located, _) => {
                 return Err(Code::InternalError.because("a queue gave the wrong kind of answer"));
             }
         }

@@ -227,6 +227,12 @@ impl Publishing {
         }
     }
 
+    pub fn not_stored(&mut self, receipt: Receipt, from: ChannelId, link: &mut Link) {
+        if let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
+            confirms.not_stored(sequences, |tag| link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false }));
+        }
+    }
+
     pub fn send_gathered(&mut self, from: ChannelId, link: &mut Link) {
         while let Some((queue, OpenBatch { blocks, sequences, credit_bytes })) = self.open.pop_first() {
             self.batches_sent += 1;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use leveret_broker::metadata::{Change, QueueDefinition, QueueId, QueueKind, arguments};
+use leveret_broker::metadata::{Change, Placement, QueueDefinition, QueueId, QueueKind, arguments};
 use leveret_broker::queue::Request;
 use leveret_broker::{Code, Name, Refusal, Resource};
 
@@ -76,6 +76,7 @@ impl Channel {
         let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
         let definition = QueueDefinition {
             id: QueueId::default(),
+            placement: Placement::default(),
             name: name.clone(),
             kind,
             durable,

@@ -9,6 +9,9 @@ use leveret_broker::queue::ConsumerId;
 /// The consumer is `None` for a get.
 pub type Source = (QueueId, Option<ConsumerId>);
 
+/// No queue has this id.
+pub const VOID: QueueId = QueueId(0);
+
 struct Run {
     source: Source,
     numbers: Range<u64>,
@@ -38,7 +41,11 @@ impl Unacked {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = QueueId> {
-        self.runs.values().map(|run| run.source.0)
+        self.runs.values().map(|run| run.source.0).filter(|queue| *queue != VOID)
+    }
+
+    pub fn void(&mut self, queue: QueueId) {
+        self.runs.values_mut().filter(|run| run.source.0 == queue).for_each(|run| run.source.0 = VOID);
     }
 
     /// Removes `tag`, and with `multiple` all before it; 0 with `multiple` stands for all. Fails for an unknown tag.

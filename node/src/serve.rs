@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::bail;
 use leveret_engine::seam::Listener;
 use leveret_engine::uring::{self, DirectoryLock};
-use leveret_server::Node;
+use leveret_server::{Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -55,7 +55,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
 
     let (outcomes, ended) = mpsc::channel::<anyhow::Result<()>>();
-    let mut first_shard_duties = Some((listeners, move || announce(&addresses)));
+    let mut first_shard_duties =
+        Some((Listeners { clients: listeners, peers: peer_listener }, move || announce(&addresses)));
     for index in 0..shards {
         let (node, lock, outcomes, duties) = (node.clone(), lock.clone(), outcomes.clone(), first_shard_duties.take());
         thread::Builder::new().name(format!("shard-{index}")).spawn(move || {
@@ -75,7 +76,6 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
     thread::Builder::new().name("signals".to_owned()).spawn(move || outcomes.send(stop_on_signal(signals, &node)))?;
     ended.iter().take(shards).collect::<anyhow::Result<()>>()?;
-    drop(peer_listener);
     tracing::info!("stopped");
     Ok(())
 }

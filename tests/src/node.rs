@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use leveret_broker::metadata::Hashing;
 use leveret_engine::seam::channel::Inbox;
-use leveret_server::{FirstStart, Node, NodeError, Settings};
+use leveret_server::{FirstStart, Listeners, Node, NodeError, Settings};
 
 use crate::net::{Port, SimDoorbell};
 use crate::scheduler::DEFAULT_HOST;
@@ -48,14 +48,16 @@ impl SimNode {
     }
 
     pub fn start_on(machine: &Rc<Machine>, shards: usize, settings: Settings) -> Self {
+        let peer_port = settings.cluster.address.as_ref().map(|address| address.port);
         let node = Node::new(settings, (0..shards).map(|_| Box::new(SimDoorbell::default()) as _).collect());
         let (port, outcomes) = (Port::default(), Rc::<Inbox<_>>::default());
         for index in 0..shards {
             let (node, outcomes) = (node.clone(), outcomes.clone());
-            let listener = (index == 0).then(|| port.listener());
+            let peers = peer_port.filter(|_| index == 0).map(|port| machine.listen(port));
+            let listeners = (index == 0).then(|| Listeners { clients: vec![port.listener()], peers });
             machine.spawn(async move {
-                outcomes.push(match listener {
-                    Some(listener) => node.run_first_shard(vec![listener], || {}).await,
+                outcomes.push(match listeners {
+                    Some(listeners) => node.run_first_shard(listeners, || {}).await,
                     None => node.run_other_shard(index).await,
                 });
             });

@@ -32,6 +32,7 @@ async fn accept(shard: &Rc<Shard>, mut listener: Box<dyn Listener>, serial: &Cel
     let load = |shard: &usize| node.connections[*shard].load(Ordering::Relaxed);
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok((_, peer)) if shard.progress.is_drained.get() => tracing::debug!("refused {peer}: the node is drained"),
             Ok((_, peer))
                 if (0..node.shards()).map(|shard| load(&shard)).sum::<usize>() >= node.settings.max_connections =>
             {

@@ -1,18 +1,24 @@
 //! Watching memory and disk. An alarm blocks publishers only, so that consumers can relieve it.
+//!
+//! As in RabbitMQ, one node's alarm blocks the publishers of all, since any of them may be filling it.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use leveret_engine::seam;
+use serde::{Deserialize, Serialize};
 
+use crate::mesh::{Message, Route};
 use crate::node::{Letter, Node};
 use crate::shard::Shard;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const CHECKS_PER_MEMORY_RELEASE: u32 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Alarm {
     Memory,
     Disk,
@@ -25,6 +31,22 @@ impl Alarm {
             Self::Memory => "low on memory",
             Self::Disk => "low on disk",
         }
+    }
+}
+
+#[derive(Default)]
+pub struct Alarms {
+    pub in_force: Cell<Option<Alarm>>,
+    /// These two only on the first shard.
+    pub own: Cell<Option<Alarm>>,
+    elsewhere: RefCell<BTreeMap<Route, Alarm>>,
+}
+
+impl Alarms {
+    pub fn heard(&self, from: Route, alarm: Option<Alarm>) {
+        let mut elsewhere = self.elsewhere.borrow_mut();
+        elsewhere.remove(&from);
+        elsewhere.extend(alarm.map(|alarm| (from, alarm)));
     }
 }
 
@@ -43,9 +65,22 @@ pub fn start(shard: Rc<Shard>) {
 }
 
 fn check(shard: &Rc<Shard>) {
-    let found = measure(&shard.node);
+    let (own, alarms) = (measure(&shard.node), &shard.alarms);
+    let own_alarm = own.as_ref().map(|(alarm, _)| *alarm);
+    if alarms.own.replace(own_alarm) != own_alarm {
+        shard.tell_peers(|| Message::Alarm(own_alarm));
+    }
+    let name_of = |route: &Route| shard.view().metadata.roster().name_of(route.node);
+    let elsewhere = || {
+        alarms
+            .elsewhere
+            .borrow()
+            .first_key_value()
+            .map(|(route, alarm)| (*alarm, format!("on node {}", name_of(route))))
+    };
+    let found = own.or_else(elsewhere);
     let alarm = found.as_ref().map(|(alarm, _)| *alarm);
-    if alarm != shard.alarm.get() {
+    if alarm != alarms.in_force.get() {
         match found {
             Some((alarm, figures)) => tracing::warn!("{}: {figures}; publishers are blocked", alarm.reason()),
             None => tracing::info!("the alarm has cleared; publishers may go on"),

@@ -16,6 +16,7 @@ use leveret_protocols::{Context, Outgoing};
 use tracing::Instrument;
 
 use crate::alarms::Alarm;
+use crate::hosted_metadata::Asker;
 use crate::node::{FIRST_SHARD, Letter, View};
 use crate::shard::Shard;
 
@@ -57,7 +58,7 @@ pub fn start(shard: Rc<Shard>, id: u64, socket: Box<dyn Socket>, peer: SocketAdd
 
 impl Connection {
     fn take_turn(&mut self, task: &mut task::Context<'_>) -> Poll<()> {
-        let (view, alarm) = (self.shard.view(), self.shard.alarm.get().map(Alarm::reason));
+        let (view, alarm) = (self.shard.view(), self.shard.alarms.in_force.get().map(Alarm::reason));
         let cx = &Context {
             metadata: &view.metadata,
             metadata_version: view.version,
@@ -126,9 +127,9 @@ impl Connection {
         for outgoing in self.session.outgoing() {
             match outgoing {
                 Outgoing::Queue { queue, from, request } => self.shard.send_to_queue(view, queue, from, request),
-                Outgoing::Metadata { from, command } => {
-                    self.shard.send(FIRST_SHARD, Letter::Metadata { from: Some(from), command })
-                }
+                Outgoing::Metadata { from, command } => self
+                    .shard
+                    .send(FIRST_SHARD, Letter::Metadata { asker: Asker::Channel(from), command: Box::new(command) }),
             }
         }
         self.shard.post();

@@ -1,16 +1,21 @@
-//! Shards: sockets, hosted queues and the metadata log. Joins the engine, the broker and the protocols.
+//! Shards: sockets, peers, hosted queues and the metadata log. Joins the engine, the broker and the protocols.
 //!
 //! Internal to Leveret: any release may change it. It reaches the world only through the engine's seam.
 
 mod accept;
 mod alarms;
 mod connection;
+mod forming;
 mod hosted_metadata;
 mod hosted_queue;
 mod lifecycle;
+mod mesh;
 mod node;
+mod progress;
+mod proxies;
+mod rounds;
 mod settings;
 mod shard;
 
-pub use node::{Node, NodeError};
+pub use node::{Listeners, Node, NodeError};
 pub use settings::{ClusterSettings, FirstStart, Seed, Settings, VERSIONS};

@@ -6,18 +6,26 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use std::time::Duration;
+
 use futures_util::future::{Either, select};
 use leveret_broker::metadata::QueueId;
-use leveret_engine::seam::{self, Listener};
-use leveret_engine::{DataDirectory, Store, StoreOptions};
+use leveret_engine::{DataDirectory, Role, Store, StoreOptions, seam};
 
 use crate::connection::ToConnection;
+use crate::forming::{self, Founding};
 use crate::hosted_metadata::HostedMetadata;
 use crate::hosted_queue::ToQueue;
-use crate::node::{FIRST_SHARD, FoundLog, Letter, Node, NodeError};
+use crate::node::{FIRST_SHARD, FoundLog, Identity, Letter, Listeners, Node, NodeError};
+use crate::progress::Step;
 use crate::shard::Shard;
-use crate::{accept, alarms};
+use crate::{accept, alarms, mesh, rounds};
 
+/// A member that finds no majority in this time serves what it safely can with the metadata that it has.
+const ALONE_AFTER: Duration = Duration::from_millis(1500);
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_CACHE_BYTES_PER_STORE: u64 = 32 << 20;
 const MAX_TRANSIENT_BYTES: u64 = 512 << 20;
 const MAX_METADATA_JOURNAL_BYTES: u64 = 16 << 20;
@@ -25,7 +33,7 @@ const MAX_METADATA_JOURNAL_BYTES: u64 = 16 << 20;
 pub async fn run(
     node: Arc<Node>,
     index: usize,
-    listeners: Vec<Box<dyn Listener>>,
+    listeners: Listeners,
     on_ready: impl FnOnce(),
 ) -> Result<(), NodeError> {
     let shard = Shard::new(node, index);
@@ -39,31 +47,44 @@ pub async fn run(
     }
 }
 
-async fn lead(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>, on_ready: impl FnOnce()) -> Result<(), NodeError> {
+async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) -> Result<(), NodeError> {
     let (node, progress) = (&shard.node, &shard.progress);
     let directory = DataDirectory::open(&node.settings.data_directory, node.shards()).await?;
     let metadata_store = open_store(shard, &directory, directory.metadata_folder(), true).await?;
-    shard.broadcast(|| Letter::OpenStores(directory.clone()));
-    let mut metadata = HostedMetadata::open(shard.clone(), metadata_store.clone()).await?;
+    node.identity.get_or_init(|| Identity { id: directory.raft_id(), boot: metadata_store.term() });
+    shard.broadcast(|| Letter::Step(Step::OpenStores(directory.clone())));
     open_stores(shard).await?;
     progress.until(|progress| progress.found_logs.borrow().len() == node.shards()).await;
-    metadata.reconcile(progress.found_logs.take().into_iter().flatten().collect()).await?;
-    let serving = shard.clone();
-    seam::spawn(async move { metadata.serve().await.unwrap_or_else(|error| serving.fail(error)) });
 
-    for report in directory.loss_reports() {
-        tracing::error!("data has been lost: see {}, and delete it once that is dealt with", report.display());
+    let serve = async {
+        take_part(shard, directory.clone(), metadata_store.clone(), listeners.peers).await?;
+        for report in directory.loss_reports() {
+            tracing::error!("data has been lost: see {}, and delete it once that is dealt with", report.display());
+        }
+        alarms::start(shard.clone());
+        accept::start(shard, listeners.clients);
+        on_ready();
+        std::future::pending().await
+    };
+    if let Either::Left((failure, _)) =
+        select(pin!(serve), pin!(progress.until(|progress| progress.should_stop.get()))).await
+    {
+        return failure;
     }
-    alarms::start(shard.clone());
-    accept::start(shard, listeners);
-    on_ready();
 
-    progress.until(|progress| progress.should_stop.get()).await;
-    shard.broadcast(|| Letter::CloseConnections);
+    shard.broadcast(|| Letter::Step(Step::CloseConnections));
     close_connections(shard).await;
     // Only now have all acks reached their queues.
     progress.until(|progress| progress.shards_without_connections.get() == node.shards()).await;
-    shard.broadcast(|| Letter::CloseStores);
+    shard.broadcast(|| Letter::Step(Step::StopQueues));
+    let (is_handing_over, deadline) = (shard.hand_metadata_over(), seam::now() + HANDOVER_PATIENCE);
+    stop_queues(shard).await;
+    let leads = || shard.metadata.group.get().is_some_and(|group| group.standing().role == Role::Leading);
+    while is_handing_over && leads() && seam::now() < deadline {
+        seam::sleep(WATCH_INTERVAL).await;
+    }
+    progress.until(|progress| progress.shards_without_queues.get() == node.shards()).await;
+    shard.broadcast(|| Letter::Step(Step::CloseStores));
     close_stores(shard).await?;
     Ok(metadata_store.close().await?)
 }
@@ -71,7 +92,47 @@ async fn lead(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>, on_ready: im
 async fn follow(shard: &Rc<Shard>) -> Result<(), NodeError> {
     open_stores(shard).await?;
     close_connections(shard).await;
+    stop_queues(shard).await;
     close_stores(shard).await
+}
+
+/// Returns once the node has a cluster, and metadata to serve clients by.
+async fn take_part(
+    shard: &Rc<Shard>,
+    mut directory: DataDirectory,
+    store: Rc<Store>,
+    listener: Option<Box<dyn seam::Listener>>,
+) -> Result<(), NodeError> {
+    // Its task runs only when this one waits, so a member never tells a peer that it has no cluster.
+    listener.into_iter().for_each(|listener| mesh::start_accepting(shard.clone(), listener));
+    if directory.cluster().is_empty() {
+        directory.promise_to(forming::find_cluster(shard).await.encode()).await?;
+    }
+    let founding = Founding::decode(directory.cluster())?;
+    let (founding, progress) = (shard.node.founding.get_or_init(|| founding), &shard.progress);
+    let metadata = HostedMetadata::open(
+        shard.clone(),
+        store,
+        founding,
+        progress.found_logs.take().into_iter().flatten().collect(),
+    )?;
+    let serving = shard.clone();
+    seam::spawn(async move { metadata.serve().await.unwrap_or_else(|error| serving.fail(error)) });
+
+    let began = seam::now();
+    while seam::timeout_at(seam::now() + ALONE_AFTER, progress.until(|progress| progress.is_metadata_current.get()))
+        .await
+        .is_none()
+    {
+        let view = shard.view();
+        let (roster, is_patient) = (view.metadata.roster(), seam::now() - began < CATCH_UP_PATIENCE);
+        let may_catch_up = view.peers.is_empty() || is_patient && shard.can_reach_majority(&roster.metadata_voters());
+        if roster.member(shard.me()).is_some() && !may_catch_up {
+            tracing::warn!("no majority of the cluster is in reach; this node serves what it can without one");
+            break;
+        }
+    }
+    Ok(())
 }
 
 async fn open_stores(shard: &Rc<Shard>) -> Result<(), NodeError> {
@@ -86,7 +147,8 @@ async fn open_stores(shard: &Rc<Shard>) -> Result<(), NodeError> {
         }));
         shard.stores.borrow_mut().insert(number, store);
     }
-    shard.tell_first_shard(Letter::StoresOpened(found));
+    shard.tell_first_shard(Letter::Step(Step::StoresOpened(found)));
+    seam::spawn(rounds::watch_for_damage(shard.clone()));
     Ok(())
 }
 
@@ -124,15 +186,22 @@ async fn open_store(
 
 async fn close_connections(shard: &Rc<Shard>) {
     shard.progress.until(|progress| progress.should_close_connections.get()).await;
+    shard.mesh.is_reluctant.set(true);
     shard.tell_connections(|| ToConnection::ShutDown);
     shard.progress.until(|_| shard.connections.borrow().is_empty()).await;
-    shard.tell_first_shard(Letter::ConnectionsClosed);
+    shard.tell_first_shard(Letter::Step(Step::ConnectionsClosed));
+}
+
+async fn stop_queues(shard: &Rc<Shard>) {
+    shard.progress.until(|progress| progress.should_stop_queues.get()).await;
+    shard.hosts.tell_all(|| ToQueue::Stop);
+    shard.progress.until(|progress| progress.running_queues.get() == 0).await;
+    shard.tell_first_shard(Letter::Step(Step::QueuesStopped));
 }
 
 async fn close_stores(shard: &Rc<Shard>) -> Result<(), NodeError> {
     shard.progress.until(|progress| progress.should_close_stores.get()).await;
-    shard.queues.borrow().values().for_each(|inbox| inbox.push(ToQueue::Stop));
-    shard.progress.until(|progress| progress.running_queues.get() == 0).await;
+    shard.mesh.close();
     let stores: Vec<_> = shard.stores.borrow().values().cloned().collect();
     for store in stores {
         store.close().await?;

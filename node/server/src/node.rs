@@ -2,18 +2,24 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use leveret_broker::metadata::{Command, Metadata, QueueDefinition, QueueId};
+use futures_channel::oneshot;
+use leveret_broker::metadata::{Command, Metadata, Profile, QueueDefinition, QueueId};
 use leveret_broker::queue::{ChannelId, Notice, Request};
-use leveret_broker::{Name, Unreadable};
+use leveret_broker::{Name, Refusal, Unreadable};
+use leveret_engine::StoreError;
+use leveret_engine::peer::Hello;
 use leveret_engine::seam::{Doorbell, Listener, Mailbox, Socket};
-use leveret_engine::{DataDirectory, StoreError};
 use leveret_protocols::amqp091;
 use rpds::RedBlackTreeMapSync;
 
 use crate::Settings;
 use crate::alarms::Alarm;
+use crate::forming::Founding;
+use crate::hosted_metadata::Asker;
+use crate::mesh::{Message, Route};
+use crate::progress::Step;
 
 /// It also hosts the metadata, accepts connections, and leads the start and the stop.
 pub const FIRST_SHARD: usize = 0;
@@ -24,9 +30,24 @@ pub enum NodeError {
     Store(#[from] StoreError),
     #[error("{0}: {1}")]
     Unreadable(String, Unreadable),
+    #[error("{0}")]
+    Refused(String),
 }
 
-/// Where on this node a queue lives.
+#[derive(Default)]
+pub struct Listeners {
+    pub clients: Vec<Box<dyn Listener>>,
+    pub peers: Option<Box<dyn Listener>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Identity {
+    pub id: u64,
+    /// Raised at each start.
+    pub boot: u64,
+}
+
+/// Where on this node a queue lives, or would live if it had a replica here.
 #[derive(Clone)]
 pub struct Home {
     pub store: usize,
@@ -34,11 +55,19 @@ pub struct Home {
     pub definition: Arc<QueueDefinition>,
 }
 
+impl Home {
+    pub fn is_on(&self, node: u64) -> bool {
+        self.definition.placement.members.contains(&node)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct View {
     pub version: u64,
     pub metadata: Metadata,
     pub homes: RedBlackTreeMapSync<QueueId, Home>,
+    /// The other nodes.
+    pub peers: Arc<Vec<Profile>>,
 }
 
 /// A log that a store turned out to hold.
@@ -54,14 +83,31 @@ pub enum Letter {
         from: ChannelId,
         request: Request,
     },
+    /// To be sent to the queue as if the channel had asked.
+    OnBehalf {
+        queue: QueueId,
+        from: ChannelId,
+        request: Request,
+    },
     Channel {
         to: ChannelId,
         notice: Notice,
     },
     Metadata {
-        from: Option<ChannelId>,
-        command: Command,
+        asker: Asker,
+        command: Box<Command>,
     },
+    Committed(oneshot::Sender<Result<(), Refusal>>, Result<(), Refusal>),
+    NotDeleted(QueueId, Refusal),
+    Message(Route, Message),
+    Answer(Route, Message),
+    Peer {
+        hello: Box<Hello>,
+        socket: Box<dyn Socket>,
+    },
+    RouteClosed(Route),
+    PeersChanged,
+    Drain(bool),
     Connection {
         id: u64,
         socket: Box<dyn Socket>,
@@ -75,13 +121,7 @@ pub enum Letter {
     },
     Alarm(Option<Alarm>),
     ReleaseMemory,
-    /// The steps of starting and stopping, in order.
-    OpenStores(DataDirectory),
-    StoresOpened(Vec<FoundLog>),
-    Stop,
-    CloseConnections,
-    ConnectionsClosed,
-    CloseStores,
+    Step(Step),
 }
 
 pub struct Node {
@@ -90,6 +130,8 @@ pub struct Node {
     pub(crate) mailboxes: Vec<Mailbox<Letter>>,
     pub(crate) connections: Vec<AtomicUsize>,
     pub(crate) starved_stores: AtomicUsize,
+    pub(crate) identity: OnceLock<Identity>,
+    pub(crate) founding: OnceLock<Founding>,
     view: Mutex<View>,
     view_version: AtomicU64,
 }
@@ -103,6 +145,8 @@ impl Node {
             connections: doorbells.iter().map(|_| AtomicUsize::new(0)).collect(),
             mailboxes: doorbells.into_iter().map(Mailbox::new).collect(),
             starved_stores: AtomicUsize::new(0),
+            identity: OnceLock::new(),
+            founding: OnceLock::new(),
             view: Mutex::default(),
             view_version: AtomicU64::new(0),
         })
@@ -116,19 +160,35 @@ impl Node {
     /// After an error from any shard, the process must end.
     pub async fn run_first_shard(
         self: Arc<Self>,
-        listeners: Vec<Box<dyn Listener>>,
+        listeners: Listeners,
         on_ready: impl FnOnce(),
     ) -> Result<(), NodeError> {
         crate::lifecycle::run(self, FIRST_SHARD, listeners, on_ready).await
     }
 
     pub async fn run_other_shard(self: Arc<Self>, index: usize) -> Result<(), NodeError> {
-        crate::lifecycle::run(self, index, Vec::new(), || {}).await
+        crate::lifecycle::run(self, index, Listeners::default(), || {}).await
     }
 
     /// Begins a clean stop. Any thread may call it.
     pub fn stop(&self) {
-        self.mailboxes[FIRST_SHARD].post([Letter::Stop]);
+        self.mailboxes[FIRST_SHARD].post([Letter::Step(Step::Stop)]);
+    }
+
+    /// Known before any client or peer is served.
+    pub(crate) fn identity(&self) -> Identity {
+        self.identity.get().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        let settings = &self.settings.cluster;
+        Profile {
+            id: self.identity().id,
+            name: settings.node_name.as_str().into(),
+            address: settings.address.clone().map(|address| (address.host, address.port)),
+            zone: settings.zone.clone(),
+            version: settings.versions.newest,
+        }
     }
 
     pub(crate) fn shard_of_connection(&self, connection: u64) -> usize {

@@ -1,49 +1,37 @@
 //! One shard's state, and the delivery of letters within it and to the others.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use leveret_broker::metadata::{Command, QueueId};
-use leveret_broker::queue::{ChannelId, Notice, Outbox, Request};
-use leveret_engine::seam::channel::{Inbox, Waiters};
-use leveret_engine::{DataDirectory, LogId, Store, seam};
+use leveret_broker::metadata::{Duty, QueueId, QueueKind};
+use leveret_broker::queue::{ChannelId, Notice, Request};
+use leveret_engine::seam::channel::Inbox;
+use leveret_engine::{Store, seam};
 
-use crate::alarms::Alarm;
+use crate::alarms::Alarms;
 use crate::connection::{self, ToConnection};
-use crate::hosted_queue::{self, ToQueue};
-use crate::node::{FIRST_SHARD, FoundLog, Letter, Node, NodeError, View};
-
-/// How far starting and stopping have come.
-#[derive(Default)]
-pub struct Progress {
-    pub directory: OnceCell<DataDirectory>,
-    pub found_logs: RefCell<Vec<Vec<FoundLog>>>,
-    pub should_stop: Cell<bool>,
-    pub should_close_connections: Cell<bool>,
-    pub shards_without_connections: Cell<usize>,
-    pub should_close_stores: Cell<bool>,
-    pub running_queues: Cell<usize>,
-    pub failure: RefCell<Option<NodeError>>,
-    pub changed: Waiters,
-}
-
-impl Progress {
-    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
-        self.changed.until(|| holds(self).then_some(())).await;
-    }
-}
+use crate::hosted_metadata::{MetadataDesk, ToMetadata};
+use crate::hosted_queue::{Hosts, ToQueue};
+use crate::mesh::{self, Mesh};
+use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
+use crate::progress::Progress;
+use crate::proxies::Proxies;
+use crate::rounds::Rounds;
 
 pub struct Shard {
     pub node: Arc<Node>,
     pub index: usize,
     pub progress: Progress,
-    pub alarm: Cell<Option<Alarm>>,
+    pub alarms: Alarms,
+    pub mesh: Rc<Mesh>,
     pub stores: RefCell<BTreeMap<usize, Rc<Store>>>,
-    pub queues: RefCell<BTreeMap<QueueId, Rc<Inbox<ToQueue>>>>,
+    pub hosts: Hosts,
+    pub proxies: Proxies,
+    pub rounds: Rounds,
     pub connections: RefCell<BTreeMap<u64, Rc<Inbox<ToConnection>>>>,
-    pub metadata_commands: Inbox<(Option<ChannelId>, Command)>,
+    pub metadata: MetadataDesk,
     /// Every connection reads into this, and keeps only what it cannot use at once.
     pub read_buffer: RefCell<Vec<u8>>,
     view: RefCell<Rc<View>>,
@@ -57,11 +45,14 @@ impl Shard {
             node,
             index,
             progress: Progress::default(),
-            alarm: Cell::new(None),
+            alarms: Alarms::default(),
+            mesh: Rc::default(),
             stores: RefCell::default(),
-            queues: RefCell::default(),
+            hosts: Hosts::default(),
+            proxies: Proxies::default(),
+            rounds: Rounds::default(),
             connections: RefCell::default(),
-            metadata_commands: Inbox::default(),
+            metadata: MetadataDesk::default(),
             read_buffer: RefCell::new(vec![0; connection::READ_BYTES]),
             view: RefCell::default(),
             unposted: RefCell::default(),
@@ -113,7 +104,10 @@ impl Shard {
 
     pub fn send_to_queue(self: &Rc<Self>, view: &View, queue: QueueId, from: ChannelId, request: Request) {
         match view.homes.get(&queue) {
-            Some(home) => self.send(self.node.shard_of_store(home.store), Letter::Queue { queue, from, request }),
+            Some(home) if home.definition.kind == QueueKind::Classic && home.is_on(self.me()) => {
+                self.send(self.node.shard_of_store(home.store), Letter::Queue { queue, from, request });
+            }
+            Some(home) => self.proxies.request(self, home, from, request),
             None => self.answer_for_deleted_queue(from, request),
         }
     }
@@ -126,11 +120,6 @@ impl Shard {
         self.send(self.node.shard_of_connection(to.connection), Letter::Channel { to, notice });
     }
 
-    pub fn post_notices(self: &Rc<Self>, outbox: &mut Outbox) {
-        outbox.drain(..).for_each(|(to, notice)| self.send_to_channel(to, notice));
-        self.post();
-    }
-
     pub async fn deliver_mail(self: Rc<Self>) {
         let mut letters = Vec::new();
         loop {
@@ -141,63 +130,70 @@ impl Shard {
     }
 
     fn deliver(self: &Rc<Self>, letter: Letter) {
-        let progress = &self.progress;
         match letter {
-            Letter::Queue { queue, from, request } => {
-                return match self.queue_inbox(queue) {
-                    Some(inbox) => inbox.push(ToQueue::Request(from, request)),
-                    None => self.answer_for_deleted_queue(from, request),
-                };
-            }
+            Letter::Queue { queue, from, request } => match self.hosts.inbox(self, queue) {
+                Some(inbox) => inbox.push(ToQueue::Request(from, request)),
+                None => self.answer_for_deleted_queue(from, request),
+            },
+            Letter::OnBehalf { queue, from, request } => self.send_to_queue(&self.view(), queue, from, request),
             Letter::Channel { to, notice } => {
                 if let Some(inbox) = self.connections.borrow().get(&to.connection) {
                     inbox.push(ToConnection::Notice(to, notice));
                 }
-                return;
             }
-            Letter::Metadata { from, command } => return self.metadata_commands.push((from, command)),
-            Letter::Connection { id, socket, peer } => return connection::start(self.clone(), id, socket, peer),
-            Letter::Wake(queue) => return drop(self.queue_inbox(queue)),
-            Letter::Erase { store, queue } => {
-                return match self.queues.borrow_mut().remove(&queue) {
-                    Some(inbox) => inbox.push(ToQueue::Deleted),
-                    None => self.stores.borrow()[&store].erase(LogId(queue.0)),
-                };
+            Letter::Metadata { asker, command } => self.metadata.inbox.push(ToMetadata::Submit(asker, *command)),
+            Letter::Committed(asker, outcome) => drop(asker.send(outcome)),
+            Letter::NotDeleted(queue, refusal) => self.hosts.tell(queue, ToQueue::NotDeleted(refusal)),
+            Letter::Message(from, message) => self.act_on(from, message),
+            Letter::Answer(route, message) => self.answer(route, message),
+            Letter::Peer { hello, socket } => seam::spawn(mesh::serve_peer(self.clone(), *hello, socket)),
+            Letter::RouteClosed(route) => {
+                self.hosts.route_closed(route);
+                self.alarms.heard(route, None);
             }
+            Letter::PeersChanged => mesh::follow_roster(self),
+            Letter::Drain(is_drained) => self.drain(is_drained),
+            Letter::Connection { id, socket, peer } => connection::start(self.clone(), id, socket, peer),
+            Letter::Wake(queue) => self.rounds.add(self, queue),
+            Letter::Erase { store, queue } => self.hosts.erase(self, store, queue),
             Letter::Alarm(alarm) => {
-                self.alarm.set(alarm);
-                return self.tell_connections(|| ToConnection::AlarmChanged);
+                self.alarms.in_force.set(alarm);
+                self.tell_connections(|| ToConnection::AlarmChanged);
             }
-            Letter::ReleaseMemory => return (self.node.settings.release_memory)(),
-            Letter::OpenStores(directory) => _ = progress.directory.set(directory),
-            Letter::StoresOpened(logs) => progress.found_logs.borrow_mut().push(logs),
-            Letter::Stop => progress.should_stop.set(true),
-            Letter::CloseConnections => progress.should_close_connections.set(true),
-            Letter::ConnectionsClosed => progress.shards_without_connections.update(|shards| shards + 1),
-            Letter::CloseStores => progress.should_close_stores.set(true),
+            Letter::ReleaseMemory => (self.node.settings.release_memory)(),
+            Letter::Step(step) => self.progress.take(step),
         }
-        progress.changed.wake();
     }
 
     pub fn tell_connections(&self, letter: impl Fn() -> ToConnection) {
         self.connections.borrow().values().for_each(|inbox| inbox.push(letter()));
     }
 
-    /// A queue starts running when it is first needed. `None` if it has been deleted, or it is too late.
-    fn queue_inbox(self: &Rc<Self>, queue: QueueId) -> Option<Rc<Inbox<ToQueue>>> {
-        if let Some(inbox) = self.queues.borrow().get(&queue) {
-            return Some(inbox.clone());
+    fn drain(&self, is_drained: bool) {
+        self.progress.is_drained.set(is_drained);
+        self.mesh.is_reluctant.set(is_drained || self.progress.should_close_connections.get());
+        if is_drained {
+            self.tell_connections(|| ToConnection::ShutDown);
+            self.hosts.tell_all(|| ToQueue::HandOver(None));
+            self.hand_metadata_over();
         }
-        let home = self.view().homes.get(&queue).filter(|_| !self.progress.should_close_stores.get())?.clone();
-        let inbox = Rc::<Inbox<ToQueue>>::default();
-        self.queues.borrow_mut().insert(queue, inbox.clone());
-        self.progress.running_queues.update(|running| running + 1);
-        let (shard, hosted) = (self.clone(), hosted_queue::run(self.clone(), home, inbox.clone()));
-        seam::spawn(async move {
-            hosted.await.unwrap_or_else(|error| shard.fail(error));
-            shard.progress.running_queues.update(|running| running - 1);
-            shard.progress.changed.wake();
-        });
-        Some(inbox)
+    }
+
+    /// Returns whether this shard led the metadata, and has found an heir.
+    pub fn hand_metadata_over(&self) -> bool {
+        self.metadata
+            .group
+            .get()
+            .is_some_and(|group| group.hand_over(self.heirs_among(group.members().voters.concat(), 0)))
+    }
+
+    /// The other nodes that could take a lead over, in an order that differs with `turn`.
+    pub fn heirs_among(&self, mut nodes: Vec<u64>, turn: u64) -> Vec<u64> {
+        let view = self.view();
+        let serves = |node: u64| view.metadata.roster().member(node).is_some_and(|member| member.duty == Duty::Serving);
+        nodes.retain(|node| *node != self.me() && self.can_reach(*node) && serves(*node));
+        let first = turn as usize % nodes.len().max(1);
+        nodes.rotate_left(first);
+        nodes
     }
 }

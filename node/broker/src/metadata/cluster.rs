@@ -11,16 +11,35 @@ use crate::{Code, Name, Refusal, Resource};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClusterChange {
     /// The source has started. It has found logs whose ids, as far as it knew, were never issued.
-    Started { profile: Profile, unknown_logs: Vec<QueueId> },
+    Started {
+        profile: Profile,
+        unknown_logs: Vec<QueueId>,
+    },
     /// A node with the name of a member was wiped, and takes that member's place.
     Admit(Profile),
     /// It has been out of reach for long: what would not outlive its restart goes.
-    Vanished { node: u64, boot: u64 },
-    SetDuty { node: u64, duty: Duty },
+    Vanished {
+        node: u64,
+        boot: u64,
+    },
+    SetDuty {
+        node: u64,
+        duty: Duty,
+    },
     /// The queues that no other node has go with it.
-    Forget { node: u64 },
-    AddMember { vhost: Name, queue: Name, node: u64 },
-    RemoveMember { vhost: Name, queue: Name, node: u64 },
+    Forget {
+        node: u64,
+    },
+    AddMember {
+        vhost: Name,
+        queue: Name,
+        node: u64,
+    },
+    RemoveMember {
+        vhost: Name,
+        queue: Name,
+        node: u64,
+    },
 }
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T, Refusal> {
@@ -44,7 +63,10 @@ impl Metadata {
                 if self.roster.named(&profile.name).is_some_and(|namesake| namesake.profile.id != source.node) {
                     return refuse(format!("another member of the cluster is called `{}`", profile.name));
                 }
-                self.member_mut(source.node)?.profile = profile;
+                let member = self.member_mut(source.node)?;
+                member.profile = profile;
+                // As in RabbitMQ, a restart ends maintenance.
+                member.duty = if member.duty == Duty::Drained { Duty::Serving } else { member.duty };
             }
             ClusterChange::Admit(profile) => self.admit(profile, source, effects)?,
             ClusterChange::Vanished { node, boot } => {
@@ -68,7 +90,9 @@ impl Metadata {
                 self.roster.members.retain(|member| member.profile.id != node);
                 self.roster.forgotten.insert(node);
                 self.delete_queues_where(effects, |queue| queue.placement.members == [node]);
-                self.replace_everywhere(source, effects, |_, placement| placement.members.retain(|member| *member != node));
+                self.replace_everywhere(source, effects, |_, placement| {
+                    placement.members.retain(|member| *member != node)
+                });
             }
             ClusterChange::AddMember { vhost, queue, node } => {
                 if self.member_mut(node)?.duty == Duty::Leaving {
@@ -112,14 +136,17 @@ impl Metadata {
         if self.roster.member(new).is_some() {
             return Ok(());
         }
-        let (old, member) = (self.roster.named(&profile.name).map(|old| old.profile.id), Member { profile, ..Member::default() });
+        let (old, member) =
+            (self.roster.named(&profile.name).map(|old| old.profile.id), Member { profile, ..Member::default() });
         match old {
             Some(old) => {
                 self.drop_short_lived(old, effects);
                 *self.member_mut(old)? = member;
                 self.roster.forgotten.insert(old);
             }
-            None if self.roster.members.len() >= MAX_NODES => return refuse(format!("a cluster has {MAX_NODES} nodes at most")),
+            None if self.roster.members.len() >= MAX_NODES => {
+                return refuse(format!("a cluster has {MAX_NODES} nodes at most"));
+            }
             None => self.roster.members.push(member),
         }
         self.replace_everywhere(source, effects, |_, placement| {

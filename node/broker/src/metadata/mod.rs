@@ -171,7 +171,8 @@ impl Metadata {
         match command {
             Command::Found { .. } if self.is_founded() => {}
             Command::Found { nodes, vhost, user } => {
-                self.roster.members = nodes.into_iter().map(|profile| Member { profile, ..Member::default() }).collect();
+                self.roster.members =
+                    nodes.into_iter().map(|profile| Member { profile, ..Member::default() }).collect();
                 self.roster.raise_version();
                 self.users.insert_mut(user.name.clone(), user);
                 self.vhosts.insert_mut(vhost.clone(), Vhost::new(vhost, ExchangeDefinition::predeclared()));
@@ -188,7 +189,13 @@ impl Metadata {
         Ok(Outcome::Applied)
     }
 
-    fn change(&mut self, source: &Source, vhost_name: &Name, change: Change, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+    fn change(
+        &mut self,
+        source: &Source,
+        vhost_name: &Name,
+        change: Change,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Outcome, Refusal> {
         let vhost = self.vhost_mut(vhost_name)?;
         match change {
             Change::DeclareQueue(queue) if vhost.queues.contains_key(&queue.name) => return Ok(Outcome::QueueExists),

@@ -53,7 +53,8 @@ impl Loads {
             QueueKind::Stream => size.unwrap_or(DEFAULT_STREAM_SIZE),
         };
         let is_balanced = is_balanced.unwrap_or(source.balances_leaders);
-        let usable = roster.members.iter().filter(|member| is_usable(member, &source.down)).map(|member| member.profile.id);
+        let usable =
+            roster.members.iter().filter(|member| is_usable(member, &source.down)).map(|member| member.profile.id);
         let chosen = usable.min_by_key(|node| (!is_balanced && *node != source.node, self.of(*node).firsts));
         let first = chosen.filter(|_| queue.owner.is_none()).unwrap_or(source.node);
         let lane = self.of(first).firsts + roster.ids().position(|node| node == first).unwrap_or(0);
@@ -73,7 +74,8 @@ impl Loads {
                 let others = placement.members.iter().filter_map(|node| roster.member(*node));
                 others.filter(|other| other.profile.zone.is_some() && other.profile.zone == member.profile.zone).count()
             };
-            let rank = |member: &&Member| (!is_usable(member, down), zone_mates(member), self.of(member.profile.id).replicas);
+            let rank =
+                |member: &&Member| (!is_usable(member, down), zone_mates(member), self.of(member.profile.id).replicas);
             let Some(best) = roster.members.iter().filter(is_free).min_by_key(rank) else { return };
             placement.members.push(best.profile.id);
         }

@@ -25,6 +25,10 @@ impl Publish {
     }
 }
 
+fn is_to_leave(ask: &Request) -> bool {
+    matches!(ask, Request::Cancel(_) | Request::Detach)
+}
+
 /// One channel's business with the queue.
 #[derive(Default)]
 struct Business {
@@ -48,7 +52,15 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(queue: QueueId, kind: QueueKind) -> Self {
         let (channels, asks) = Default::default();
-        Self { queue, kind, publishes: VecDeque::new(), channels, asks, removed: Numbers::new(), removed_since: Numbers::new() }
+        Self {
+            queue,
+            kind,
+            publishes: VecDeque::new(),
+            channels,
+            asks,
+            removed: Numbers::new(),
+            removed_since: Numbers::new(),
+        }
     }
 
     /// Whether the queue owes it a notice.
@@ -58,6 +70,10 @@ impl Proxy {
 
     pub fn has_asks(&self) -> bool {
         !self.asks.is_empty()
+    }
+
+    pub fn has_asks_to_leave(&self) -> bool {
+        self.asks.values().any(is_to_leave)
     }
 
     /// Whether it can be dropped, and nothing be lost.
@@ -75,7 +91,9 @@ impl Proxy {
             }
             Request::Settle(id, settlement) => self.settle(from, *id, settlement),
             Request::Drained(id, bytes) => {
-                self.update(from, *id, |consumer| consumer.undrained_bytes = consumer.undrained_bytes.saturating_sub(*bytes));
+                self.update(from, *id, |consumer| {
+                    consumer.undrained_bytes = consumer.undrained_bytes.saturating_sub(*bytes)
+                });
             }
             Request::Allow(id, allowance) => self.update(from, *id, |consumer| consumer.allow(*allowance)),
             ask => {
@@ -95,7 +113,9 @@ impl Proxy {
 
     fn settle(&mut self, from: ChannelId, id: Option<ConsumerId>, settlement: &Settlement) {
         if let Some(id) = id {
-            self.update(from, id, |consumer| consumer.unsettled = consumer.unsettled.saturating_sub(settlement.count()));
+            self.update(from, id, |consumer| {
+                consumer.unsettled = consumer.unsettled.saturating_sub(settlement.count())
+            });
         }
         let Some(business) = self.channels.get_mut(&from).filter(|_| self.kind != QueueKind::Stream) else { return };
         for numbers in settlement.removed.iter().chain(&settlement.requeued) {
@@ -108,7 +128,8 @@ impl Proxy {
     }
 
     fn drop_if_done(&mut self, channel: ChannelId) {
-        if self.channels.get(&channel).is_some_and(|business| business.consumers.is_empty() && business.held.is_empty()) {
+        if self.channels.get(&channel).is_some_and(|business| business.consumers.is_empty() && business.held.is_empty())
+        {
             self.channels.remove(&channel);
         }
     }
@@ -157,7 +178,11 @@ impl Proxy {
             Notice::Answer(answer) => match (self.asks.remove(&to), answer) {
                 (None, _) => return,
                 (Some(Request::Consume(subscription)), Answer::Done) => {
-                    self.channels.entry(to).or_default().consumers.insert(subscription.id, Consumption::new(subscription));
+                    self.channels
+                        .entry(to)
+                        .or_default()
+                        .consumers
+                        .insert(subscription.id, Consumption::new(subscription));
                 }
                 (Some(Request::Cancel(id)), _) => self.remove_consumer(to, id),
                 (Some(Request::Get), Answer::Got { parcel, .. }) => {
@@ -186,7 +211,7 @@ impl Proxy {
     /// Between visits: lets cancels and closes finish, and gives the other asks `answer` if there is one.
     pub fn end_asks(&mut self, answer: Option<Answer>, outbox: &mut Outbox) {
         for (from, ask) in self.asks.clone() {
-            let answer = if matches!(ask, Request::Cancel(_) | Request::Detach) { Some(Answer::Done) } else { answer.clone() };
+            let answer = if is_to_leave(&ask) { Some(Answer::Done) } else { answer.clone() };
             answer.into_iter().for_each(|answer| self.notify(from, Notice::Answer(answer), outbox, &mut Vec::new()));
         }
     }

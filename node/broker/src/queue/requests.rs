@@ -76,7 +76,8 @@ impl Queue {
             // It is confirmed all the same, once all that came before it is committed.
             blocks.clear();
         }
-        let (is_short_lived, keeps_all) = (!self.definition.outlives_restart(), self.definition.kind != QueueKind::Classic);
+        let (is_short_lived, keeps_all) =
+            (!self.definition.outlives_restart(), self.definition.kind != QueueKind::Classic);
         blocks.iter_mut().for_each(|block| block.is_transient = is_short_lived || block.is_transient && !keeps_all);
         self.pending.unproposed.push_back(Unproposed { blocks, serial, confirm: (from, Notice::Stored(receipt)) });
     }
@@ -190,6 +191,8 @@ impl Queue {
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
         outbox.extend(pending.gets.into_iter().map(|channel| (channel, Notice::Answer(Answer::Gone))));
         outbox.extend(pending.after_deletion);
-        outbox.extend(pending.postponed.into_iter().filter_map(|(from, request)| Some((from, request.answer_if_gone()?))));
+        outbox.extend(
+            pending.postponed.into_iter().filter_map(|(from, request)| Some((from, request.answer_if_gone()?))),
+        );
     }
 }

@@ -27,19 +27,29 @@ pub struct Sender {
 pub enum ToHost {
     /// Answered by [`ToProxy::Here`] if the node serves the queue. If none does, one is elected.
     Seek,
-    Begin { sender: Sender, serial: u64, holdings: Holdings },
+    Begin {
+        sender: Sender,
+        serial: u64,
+        holdings: Holdings,
+    },
     /// A publish bears its serial in place of its batch.
     Request(ChannelId, Request),
     End,
     /// To a new leader: this shard, one of `shards`, has begun its visit or has nothing to bring.
-    Present { reign: u64, shard: u32, shards: u32 },
+    Present {
+        reign: u64,
+        shard: u32,
+        shards: u32,
+    },
 }
 
 /// The number is the serial that the visit began with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToProxy {
     /// `reign` is higher for each later leader, and for each later run of a classic queue's node.
-    Here { reign: u64 },
+    Here {
+        reign: u64,
+    },
     Notice(u64, ChannelId, Notice),
     Dismissed(u64),
 }

@@ -67,7 +67,7 @@ impl HostedQueue {
         log.live.insert_range(numbers.clone());
         log.live -= released;
         log.commands.push(command.to_vec());
-        self.queue.apply(Some(&command), numbers.clone(), &mut self.outbox).unwrap();
+        self.queue.apply(Some(&command), numbers.clone(), &Numbers::new(), &mut self.outbox).unwrap();
         Some(numbers)
     }
 
@@ -82,7 +82,7 @@ impl HostedQueue {
     pub fn restart(&mut self, has_snapshot: bool) {
         self.queue = new_queue(&if has_snapshot { self.queue.snapshot() } else { Default::default() });
         for command in self.log.commands.iter().filter(|_| !has_snapshot) {
-            self.queue.apply(Some(command), 0..0, &mut self.outbox).unwrap();
+            self.queue.apply(Some(command), 0..0, &Numbers::new(), &mut self.outbox).unwrap();
         }
         self.uncommitted.clear();
         self.log.live -= &self.log.transient;

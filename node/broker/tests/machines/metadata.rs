@@ -19,17 +19,32 @@ const KEYS: &[&str] = &["a", "#"];
 pub fn founded() -> Metadata {
     let password = PasswordHash::new(Hashing::Sha256, [0; SALT_BYTES], b"guest");
     let (user, mut metadata) = (User { name: "guest".into(), password, tags: Vec::new() }, Metadata::default());
-    metadata.apply(Command::Found { vhost: VHOST.into(), user }, &mut Vec::new()).unwrap();
+    metadata
+        .apply(
+            &Source::default(),
+            Command::Found { nodes: vec![Profile::default()], vhost: VHOST.into(), user },
+            &mut Vec::new(),
+        )
+        .unwrap();
     metadata
 }
 
 pub fn apply(metadata: &mut Metadata, change: Change) {
-    metadata.apply(Command::Change { vhost: VHOST.into(), change }, &mut Vec::new()).unwrap();
+    metadata.apply(&Source::default(), Command::Change { vhost: VHOST.into(), change }, &mut Vec::new()).unwrap();
 }
 
 pub fn queue(name: &str) -> QueueDefinition {
     let (id, name, kind) = (QueueId::default(), name.into(), QueueKind::Classic);
-    QueueDefinition { id, name, kind, durable: true, auto_delete: false, owner: None, arguments: Bytes::new() }
+    QueueDefinition {
+        id,
+        placement: Placement::default(),
+        name,
+        kind,
+        durable: true,
+        auto_delete: false,
+        owner: None,
+        arguments: Bytes::new(),
+    }
 }
 
 fn exchange(name: &str, auto_delete: bool) -> ExchangeDefinition {
@@ -90,8 +105,19 @@ fn command() -> impl Strategy<Value = Command> {
     prop_oneof![
         30 => change.prop_map(|change| Command::Change { vhost: VHOST.into(), change }),
         1 => (1..3_u64).prop_map(|connection| Command::Disconnected { connection }),
-        1 => vec((1..9_u64).prop_map(QueueId), 0..2).prop_map(|unknown_logs| Command::Restarted { unknown_logs }),
+        1 => vec((1..9_u64).prop_map(QueueId), 0..2).prop_map(|unknown_logs| Command::Cluster(ClusterChange::Started { profile: Profile::default(), unknown_logs })),
     ]
+}
+
+/// As the only node would send it next, from a new boot if it says that it has started.
+fn submission(metadata: &Metadata, command: Command) -> Submission {
+    let (boot, serial) = metadata.roster().members[0].last_command;
+    let boot = boot + u64::from(matches!(command, Command::Cluster(_)));
+    Submission { source: Source { boot, serial: serial + 1, ..Source::default() }, command }
+}
+
+fn submit(metadata: &mut Metadata, command: Command, effects: &mut Vec<Effect>) {
+    assert!(metadata.submit(submission(metadata, command), effects).is_some());
 }
 
 #[test]
@@ -119,14 +145,15 @@ proptest! {
         after in vec(command(), 0..30),
     ) {
         let mut original = founded();
-        before.into_iter().for_each(|command| drop(original.apply(command, &mut Vec::new())));
+        before.into_iter().for_each(|command| submit(&mut original, command, &mut Vec::new()));
         let mut restored = Metadata::restore(&original.snapshot())?;
         for command in after {
             for (exchange, key) in exchanges(&original).into_iter().flat_map(|name| [(name, "a"), (name, "b")]) {
                 prop_assert_eq!(route(&restored, exchange, key), route(&original, exchange, key));
             }
-            let (logged, mut effects, mut expected) = (Command::decode(&command.encode())?, Vec::new(), Vec::new());
-            prop_assert_eq!(restored.apply(logged, &mut effects), original.apply(command, &mut expected));
+            let (sent, mut effects, mut expected) = (submission(&original, command), Vec::new(), Vec::new());
+            let logged = Submission::decode(&sent.encode())?;
+            prop_assert_eq!(restored.submit(logged, &mut effects), original.submit(sent, &mut expected));
             prop_assert_eq!(effects, expected);
         }
         prop_assert_eq!(restored.snapshot(), original.snapshot());
@@ -137,7 +164,7 @@ proptest! {
         let mut metadata = founded();
         for command in commands {
             let before = metadata.clone();
-            let _ = metadata.apply(command.clone(), &mut Vec::new());
+            submit(&mut metadata, command.clone(), &mut Vec::new());
             let (vhost, left) = (metadata.vhost(VHOST).unwrap(), bindings(&metadata));
             for Binding { source, destination, .. } in &left {
                 vhost.exchange(source)?;
@@ -150,7 +177,7 @@ proptest! {
                 let old = before.vhost(VHOST).unwrap().exchange(name)?;
                 let is_bound = left.iter().any(|binding| *binding.source == *name);
                 let is_deleted = match &command {
-                    Command::Restarted { .. } => !old.definition.durable,
+                    Command::Cluster(_) => !old.definition.durable,
                     Command::Change { change: Change::DeleteExchange { name: deleted, if_unused }, .. } => {
                         **deleted == *name && !(*if_unused && old.has_bindings())
                     }
@@ -167,12 +194,13 @@ proptest! {
         let (mut metadata, mut live, mut issued) = (founded(), BTreeSet::new(), BTreeSet::new());
         for command in commands {
             let mut effects = Vec::new();
-            let _ = metadata.apply(command, &mut effects);
+            submit(&mut metadata, command, &mut effects);
             for effect in effects {
                 match effect {
                     Effect::QueueCreated { definition, .. } => {
                         prop_assert!(issued.insert(definition.id) && live.insert(definition.id));
                     }
+                    Effect::QueueMoved { definition, .. } => prop_assert!(live.contains(&definition.id)),
                     Effect::QueueDeleted(id) => prop_assert!(live.remove(&id)),
                 }
             }

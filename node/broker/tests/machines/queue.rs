@@ -52,7 +52,7 @@ struct Trial {
 }
 
 fn channel(number: u16) -> ChannelId {
-    ChannelId { connection: 1, number, incarnation: 1 }
+    ChannelId { visit: 0, connection: 1, number, incarnation: 1 }
 }
 
 impl Model {

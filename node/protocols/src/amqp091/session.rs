@@ -284,7 +284,8 @@ impl Session {
             return Err(Code::NotAllowed.because(reason));
         }
         self.channels_opened = self.channels_opened.wrapping_add(1);
-        let id = ChannelId { visit: DIRECT, connection: self.link.connection, number, incarnation: self.channels_opened };
+        let id =
+            ChannelId { visit: DIRECT, connection: self.link.connection, number, incarnation: self.channels_opened };
         self.channels.insert(number, Box::new(Channel::new(id)));
         self.link.send(number, Method::ChannelOpenOk { reserved: b"" });
         Ok(())

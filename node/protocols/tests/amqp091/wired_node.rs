@@ -101,10 +101,19 @@ impl WiredNode {
         };
         let password = PasswordHash::new(Hashing::Sha256, [0; SALT_BYTES], b"guest");
         let user = User { name: "guest".into(), password, tags: Vec::new() };
-        node.change_metadata(None, Command::Found { vhost: VHOST.into(), user });
+        node.change_metadata(None, Command::Found { nodes: vec![Default::default()], vhost: VHOST.into(), user });
         for &(name, kind) in queues {
             let (id, name, arguments) = (QueueId::default(), name.into(), Default::default());
-            let queue = QueueDefinition { id, name, kind, durable: true, auto_delete: false, owner: None, arguments };
+            let queue = QueueDefinition {
+                id,
+                placement: Default::default(),
+                name,
+                kind,
+                durable: true,
+                auto_delete: false,
+                owner: None,
+                arguments,
+            };
             node.change_metadata(None, Command::Change { vhost: VHOST.into(), change: Change::DeclareQueue(queue) });
         }
         node
@@ -207,7 +216,7 @@ impl WiredNode {
                 queue.end += u64::from(block.count);
                 queue.blocks.0.insert(first, Messages { first, block });
             }
-            queue.machine.apply(Some(&command), start..queue.end, outbox).unwrap();
+            queue.machine.apply(Some(&command), start..queue.end, &Default::default(), outbox).unwrap();
         });
     }
 
@@ -229,7 +238,7 @@ impl WiredNode {
 
     fn change_metadata(&mut self, mut from: Option<ChannelId>, command: Command) {
         let mut effects = Vec::new();
-        let outcome = self.metadata.apply(command, &mut effects);
+        let outcome = self.metadata.apply(&Default::default(), command, &mut effects);
         self.metadata_version += 1;
         for effect in effects {
             match effect {
@@ -241,6 +250,7 @@ impl WiredNode {
                     self.queues.insert(id, HostedQueue { name, machine, blocks, end: 0, uncommitted, has_news: false });
                     from.take().into_iter().for_each(|from| self.ask(id, from, Request::Count));
                 }
+                Effect::QueueMoved { .. } => {}
                 Effect::QueueDeleted(id) => {
                     self.with_queue(id, |queue, outbox| queue.machine.deleted(outbox));
                     self.queues.remove(&id);

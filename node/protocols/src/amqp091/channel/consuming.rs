@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use leveret_broker::metadata::{QueueId, QueueKind, arguments};
-use leveret_broker::queue::{ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription};
+use leveret_broker::queue::{
+    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription,
+};
 use leveret_broker::{Code, Refusal, Resource};
 
 use super::confirms::push_range;

@@ -229,7 +229,9 @@ impl Publishing {
 
     pub fn not_stored(&mut self, receipt: Receipt, from: ChannelId, link: &mut Link) {
         if let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
-            confirms.not_stored(sequences, |tag| link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false }));
+            confirms.not_stored(sequences, |tag| {
+                link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false })
+            });
         }
     }
 

@@ -1,0 +1,148 @@
+//! How a node with an empty data directory finds its cluster.
+//!
+//! It asks every listed node. If one has a cluster, that is the cluster. Only if all of them answer, and none has
+//! one, do they found it, and each then works out the same founding. So no order of starts can make two clusters.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use leveret_broker::metadata::{ClusterChange, Command, Profile};
+use leveret_engine::peer::Wire;
+use leveret_engine::seam;
+use serde::{Deserialize, Serialize};
+
+use crate::Seed;
+use crate::mesh::{self, Message, Question, Report};
+use crate::node::NodeError;
+use crate::shard::Shard;
+
+const PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Nodes that are started together find each other in less, and need say nothing.
+const QUIET: Duration = Duration::from_secs(1);
+
+/// What a data directory has promised itself to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Founding {
+    pub cluster: u64,
+    /// The metadata's first members.
+    pub founders: Vec<Profile>,
+    /// Whom to dial until the metadata has arrived.
+    pub contacts: Vec<Profile>,
+}
+
+impl Founding {
+    fn by(mut founders: Vec<Profile>) -> Self {
+        founders.sort_by(|one, other| one.name.cmp(&other.name));
+        let cluster = founders.iter().fold(0, |cluster, founder| cluster ^ founder.id);
+        Self { cluster, contacts: founders.clone(), founders }
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let mut bytes = Vec::new();
+        ciborium::into_writer(self, &mut bytes).expect("writing to memory cannot fail");
+        bytes.into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, NodeError> {
+        ciborium::from_reader(bytes)
+            .map_err(|cause| NodeError::Refused(format!("the node's identity is unreadable: {cause}")))
+    }
+}
+
+fn listed_names(shard: &Shard) -> Vec<String> {
+    let mut names: Vec<String> = shard.node.settings.cluster.seeds.iter().map(|seed| seed.name.clone()).collect();
+    names.sort_unstable();
+    names
+}
+
+pub async fn find_cluster(shard: &Rc<Shard>) -> Founding {
+    let (began, mut last_obstacle) = (seam::now(), String::new());
+    loop {
+        let obstacle = match try_to_form(shard).await {
+            Ok(founding) => return founding,
+            Err(obstacle) => obstacle,
+        };
+        let waited = seam::now() - began;
+        if waited >= QUIET && std::mem::replace(&mut last_obstacle, obstacle) != last_obstacle {
+            tracing::warn!("waiting to form or join the cluster: {last_obstacle}");
+        }
+        seam::sleep((waited / 20).clamp(PAUSE, LONGEST_PAUSE)).await;
+    }
+}
+
+async fn try_to_form(shard: &Rc<Shard>) -> Result<Founding, String> {
+    let (settings, own) = (&shard.node.settings.cluster, shard.node.profile());
+    let others: Vec<&Seed> = settings.seeds.iter().filter(|seed| seed.name != settings.node_name).collect();
+    let reports = join_all(others.iter().map(|seed| ask_stranger(shard, seed, Question::Enquire))).await;
+    let (mut founders, mut obstacles) = (vec![own.clone()], Vec::new());
+    for (seed, report) in others.into_iter().zip(reports) {
+        let obstacle = match report {
+            Report::Member(founding) if founding.founders.iter().any(|founder| founder.id == own.id) => {
+                return Ok(founding);
+            }
+            Report::Member(_) => match ask_stranger(shard, seed, Question::Join(own.clone())).await {
+                Report::Member(founding) => return Ok(founding),
+                Report::Refused(reason) => reason,
+                _ => "it gave an unexpected answer".to_owned(),
+            },
+            Report::Unaffiliated { .. } if settings.must_join => "it has no cluster yet".to_owned(),
+            Report::Unaffiliated { profile, .. } if *profile.name != seed.name => {
+                format!("the node at {} is called {:?}", seed.address, profile.name)
+            }
+            Report::Unaffiliated { seeds, .. } if seeds != listed_names(shard) => {
+                format!("it lists the nodes {seeds:?}, and the list must be the same on all nodes")
+            }
+            Report::Unaffiliated { profile, .. } => {
+                founders.push(profile);
+                continue;
+            }
+            Report::Refused(reason) => reason,
+        };
+        obstacles.push(format!("node {}: {obstacle}", seed.name));
+    }
+    if obstacles.is_empty() { Ok(Founding::by(founders)) } else { Err(obstacles.join("; ")) }
+}
+
+/// Asks on a connection of its own, since there is no mesh yet.
+pub async fn ask_stranger(shard: &Shard, seed: &Seed, question: Question) -> Report {
+    let socket = match mesh::connect(shard, &seed.address).await {
+        Ok((socket, _)) => socket,
+        Err(error) => return Report::Refused(error.to_string()),
+    };
+    let (wire, mut heard) = (Wire::new(), None);
+    wire.send(&Message::Ask { id: 0, question });
+    let on_message = |message| {
+        if let Message::Tell { report, .. } = message {
+            heard = Some(report);
+            wire.close();
+        }
+    };
+    let error = wire.run(socket, on_message, || {}).await;
+    heard.unwrap_or_else(|| Report::Refused(error.to_string()))
+}
+
+pub fn introduce(shard: &Shard) -> Report {
+    let Some(founding) = shard.node.founding.get() else {
+        let seeds = if shard.node.settings.cluster.must_join { Vec::new() } else { listed_names(shard) };
+        return Report::Unaffiliated { profile: shard.node.profile(), seeds };
+    };
+    let contacts = shard.view().peers.iter().cloned().chain([shard.node.profile()]).collect();
+    Report::Member(Founding { contacts, ..founding.clone() })
+}
+
+pub async fn sponsor(shard: &Rc<Shard>, profile: Profile) -> Report {
+    let namesake = shard.view().metadata.roster().named(&profile.name).map(|member| member.profile.id);
+    if namesake.is_some_and(|namesake| namesake != profile.id && shard.can_reach(namesake)) {
+        return Report::Refused(format!("a running member of the cluster is already called `{}`", profile.name));
+    }
+    if !shard.view().metadata.is_founded() {
+        return Report::Refused("its cluster is still being founded".to_owned());
+    }
+    match shard.metadata.commit(Command::Cluster(ClusterChange::Admit(profile))).await {
+        Ok(()) => introduce(shard),
+        Err(refusal) => Report::Refused(refusal.reason),
+    }
+}

@@ -1,0 +1,291 @@
+//! Running one queue: its state machine on its log.
+
+mod guests;
+mod hosts;
+mod leaving;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use leveret_broker::message::{AMQP_0_9_1, MessageBlock, Messages};
+use leveret_broker::metadata::{Change, Command, QueueKind};
+use leveret_broker::queue::{self, ChannelId, Outbox, Purpose, Queue, Request, Shelf, ToHost};
+use leveret_broker::{Refusal, Unreadable};
+use leveret_engine::seam::channel::Inbox;
+use leveret_engine::seam::{self, Sleep};
+use leveret_engine::{Block, EntryKind, Event, Goal, GroupOptions, Label, Log, LogId, NewBlock, Proposal, Replication};
+
+use crate::hosted_metadata::Asker;
+use crate::mesh::Route;
+use crate::node::{Home, Letter, NodeError};
+use crate::shard::Shard;
+use guests::{Guests, RollCall};
+pub use hosts::Hosts;
+use leaving::Leaving;
+
+/// Acks wait this long for an entry to ride along in, so that they never make a publish wait for a second sync.
+const SETTLEMENT_DELAY: Duration = Duration::from_millis(10);
+/// An auto-delete queue waits this long for consumers whose node went out of reach.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(60);
+
+pub enum ToQueue {
+    /// From a channel of this node to a classic queue.
+    Request(ChannelId, Request),
+    Mail(Route, Purpose, ToHost),
+    RouteClosed(Route),
+    /// Its placement may have changed, or its replicas may differ.
+    LookAround,
+    /// Passes the lead to this node, or else to any that serves.
+    HandOver(Option<u64>),
+    NotDeleted(Refusal),
+    Deleted,
+    Stop,
+}
+
+struct LogShelf<'a>(&'a Log);
+
+impl Shelf for LogShelf<'_> {
+    fn block(&self, number: u64) -> Option<Messages> {
+        let Block { header, payload } = self.0.block(number)?;
+        Some(Messages {
+            first: header.first,
+            block: MessageBlock { is_transient: header.transient, count: header.count, bytes: payload },
+        })
+    }
+}
+
+struct Host {
+    shard: Rc<Shard>,
+    home: Home,
+    inbox: Rc<Inbox<ToQueue>>,
+    log: Log,
+    /// Shared with the log's checkpoints.
+    queue: Rc<RefCell<Queue>>,
+    outbox: Outbox,
+    guests: Guests,
+    roll_call: Option<RollCall>,
+    leaving: Option<Leaving>,
+    settlement_timer: Option<Sleep>,
+    orphan_timer: Option<Sleep>,
+    are_settlements_overdue: bool,
+    is_stopping: bool,
+    is_deleted: bool,
+    has_asked_for_deletion: bool,
+}
+
+fn label_of(home: &Home) -> Label {
+    Label {
+        kind: home.definition.kind.to_string(),
+        vhost: home.vhost.to_string(),
+        name: home.definition.name.to_string(),
+    }
+}
+
+fn has_rung(timer: Option<&mut Sleep>, cx: &mut Context<'_>) -> bool {
+    timer.is_some_and(|timer| Pin::new(timer).poll(cx).is_ready())
+}
+
+impl Host {
+    fn open(shard: Rc<Shard>, home: Home) -> Result<Self, NodeError> {
+        let (store, definition) = (shard.stores.borrow()[&home.store].clone(), &home.definition);
+        let replication = match definition.kind {
+            QueueKind::Classic => Replication::Single,
+            kind => Replication::Raft(GroupOptions {
+                peers: shard.mesh.clone(),
+                founders: Goal { voters: definition.placement.founders.clone(), learners: Vec::new() },
+                is_read_everywhere: kind == QueueKind::Stream,
+            }),
+        };
+        let log = Log::open(store, LogId(definition.id.0), label_of(&home), replication);
+        let queue = Queue::new(home.vhost.clone(), definition.clone(), &log.snapshot());
+        let queue = Rc::new(RefCell::new(queue.map_err(|cause| unreadable(&home, cause))?));
+        let snapshotted = queue.clone();
+        log.take_snapshots_with(move || snapshotted.borrow().snapshot());
+        let mut host = Self {
+            shard,
+            home,
+            inbox: Rc::default(),
+            log,
+            queue,
+            outbox: Outbox::new(),
+            guests: Guests::default(),
+            roll_call: None,
+            leaving: None,
+            settlement_timer: None,
+            orphan_timer: None,
+            are_settlements_overdue: false,
+            is_stopping: false,
+            is_deleted: false,
+            has_asked_for_deletion: false,
+        };
+        host.follow();
+        host.follow_placement();
+        Ok(host)
+    }
+
+    async fn serve(mut self) -> Result<(), NodeError> {
+        loop {
+            poll_fn(|cx| self.take_in(cx)).await?;
+            if self.is_deleted {
+                self.queue.borrow_mut().deleted(&mut self.outbox);
+                self.dismiss(|_, _| true);
+                self.log.erase().await;
+                return Ok(());
+            }
+            self.dispatch();
+            while let Some(queue::Proposal { blocks, released, command }) = self.next_proposal() {
+                let new_block = |block: MessageBlock| NewBlock {
+                    encoding: AMQP_0_9_1,
+                    transient: block.is_transient,
+                    count: block.count,
+                    payload: block.bytes,
+                };
+                self.log
+                    .propose(Proposal { blocks: blocks.into_iter().map(new_block).collect(), released, command })
+                    .await;
+                if self.queue.borrow().has_unproposed_messages() {
+                    // Lets the entry reach the journal, which then knows whether it has room for more.
+                    seam::yield_now().await;
+                }
+            }
+            self.go_on_leaving();
+            if self.is_stopping && self.leaving.is_none() {
+                self.dismiss(|_, _| true);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes all the events and requests that there are, so that they make one batch. Pending if there were none.
+    fn take_in(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), NodeError>> {
+        let mut has_news = false;
+        while let Poll::Ready(event) = self.log.poll_event(cx) {
+            has_news = true;
+            self.note(event).map_err(|cause| unreadable(&self.home, cause))?;
+        }
+        if self.log.group().is_none() && self.log.reign().is_none() {
+            return Poll::Pending;
+        }
+        while let Poll::Ready(letter) = self.inbox.poll_pop(cx) {
+            has_news = true;
+            self.read(letter);
+        }
+        has_news |= self.keep_time(cx);
+        if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    fn note(&mut self, event: Event) -> Result<(), Unreadable> {
+        match event {
+            Event::Committed(entry) if matches!(entry.kind, EntryKind::Normal | EntryKind::Lost) => {
+                let command = (entry.kind == EntryKind::Normal).then_some(&entry.command[..]);
+                self.queue.borrow_mut().apply(command, entry.items.clone(), &entry.released, &mut self.outbox)?;
+            }
+            Event::Leading => {
+                self.queue.borrow_mut().lead(self.log.live(), self.log.last_batch());
+                self.log.group().and(self.log.reign()).into_iter().for_each(|reign| self.summon(reign));
+            }
+            Event::Following => self.follow(),
+            Event::Restored => {
+                self.queue.borrow_mut().restore(&self.log.snapshot())?;
+                self.follow();
+            }
+            Event::Lost(numbers) => self.queue.borrow_mut().forget(&numbers),
+            Event::Committed(_) | Event::Retry => {}
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self) {
+        (self.roll_call, self.leaving, self.has_asked_for_deletion) = (None, None, false);
+        self.dismiss(|_, _| true);
+        self.queue.borrow_mut().follow(|| self.log.live(), self.log.last_batch());
+    }
+
+    fn read(&mut self, letter: ToQueue) {
+        match letter {
+            ToQueue::Request(from, request) => self.queue.borrow_mut().handle(from, request, &mut self.outbox),
+            ToQueue::Mail(from, purpose, mail) => self.receive(from, purpose, mail),
+            ToQueue::RouteClosed(closed) => self.dismiss(|route, _| route == closed),
+            ToQueue::LookAround => {
+                self.follow_placement();
+                self.log.group().inspect(|group| group.look_around());
+            }
+            ToQueue::HandOver(heir) => self.begin_leaving(heir),
+            ToQueue::NotDeleted(refusal) => {
+                self.has_asked_for_deletion = false;
+                self.queue.borrow_mut().reprieve(&refusal, &mut self.outbox);
+            }
+            ToQueue::Deleted => self.is_deleted = true,
+            ToQueue::Stop => {
+                self.is_stopping = true;
+                self.begin_leaving(None);
+            }
+        }
+    }
+
+    /// Returns whether a timer has rung.
+    fn keep_time(&mut self, cx: &mut Context<'_>) -> bool {
+        self.are_settlements_overdue = has_rung(self.settlement_timer.as_mut(), cx);
+        let is_roll_call_over = has_rung(self.roll_call.as_mut().map(|roll_call| &mut roll_call.timer), cx);
+        if is_roll_call_over {
+            self.end_roll_call();
+        }
+        let is_abandoned = has_rung(self.orphan_timer.as_mut(), cx);
+        if is_abandoned {
+            self.queue.borrow_mut().abandon();
+        }
+        let is_late = |leaving: &mut Leaving| leaving.timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
+        self.leaving.as_mut().is_some_and(is_late) || self.are_settlements_overdue || is_roll_call_over || is_abandoned
+    }
+
+    fn follow_placement(&mut self) {
+        if let Some(home) = self.shard.view().homes.get(&self.home.definition.id) {
+            self.home = home.clone();
+        }
+        if let Some(group) = self.log.group() {
+            group.set_goal(Goal { voters: self.home.definition.placement.members.clone(), learners: Vec::new() });
+        }
+        if !self.home.is_on(self.shard.me()) {
+            self.dismiss(|_, purpose| purpose == Purpose::Read);
+        }
+    }
+
+    fn dispatch(&mut self) {
+        let mut queue = self.queue.borrow_mut();
+        self.log.set_has_readers(queue.has_readers());
+        if self.log.reign().and(self.log.group()).is_some_and(|group| !group.is_unchallenged()) {
+            queue.suspect_rival();
+        }
+        queue.dispatch(&LogShelf(&self.log), &mut self.outbox);
+        let timer = self.orphan_timer.take();
+        self.orphan_timer = queue.is_orphaned().then(|| timer.unwrap_or_else(|| seam::sleep(ORPHAN_PATIENCE)));
+        if queue.is_doomed() && !std::mem::replace(&mut self.has_asked_for_deletion, true) {
+            let (id, vhost) = (self.home.definition.id, self.home.vhost.clone());
+            let change = Change::DeleteQueue { name: self.home.definition.name.clone(), id };
+            let command = Box::new(Command::Change { vhost, change });
+            self.shard.tell_first_shard(Letter::Metadata { asker: Asker::Queue(self.shard.index, id), command });
+        }
+    }
+
+    /// Notices go out first, so that other shards work while this one copies the entry.
+    fn next_proposal(&mut self) -> Option<queue::Proposal> {
+        let mut queue = self.queue.borrow_mut();
+        let is_overdue = self.are_settlements_overdue || self.leaving.is_some();
+        let has_room = queue.has_unproposed_messages() && self.log.has_room();
+        let proposal = self.log.reign().and_then(|_| queue.proposal(is_overdue, has_room, &mut self.outbox));
+        let timer = self.settlement_timer.take();
+        self.settlement_timer = (queue.has_unlogged_releases() && self.log.reign().is_some())
+            .then(|| timer.unwrap_or_else(|| seam::sleep(SETTLEMENT_DELAY)));
+        drop(queue);
+        self.post_notices();
+        proposal
+    }
+}
+
+fn unreadable(home: &Home, cause: Unreadable) -> NodeError {
+    NodeError::Unreadable(label_of(home).to_string(), cause)
+}

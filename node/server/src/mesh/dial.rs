@@ -1,0 +1,102 @@
+//! Keeping a wire open to each other node.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use leveret_broker::metadata::Profile;
+use leveret_engine::peer::{Address, GreetingError, Hello, Side, Wire, greet};
+use leveret_engine::seam::{self, Socket};
+
+use super::{Link, Message, Route};
+use crate::hosted_metadata::ToMetadata;
+use crate::node::FIRST_SHARD;
+use crate::shard::Shard;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
+
+/// Dials the nodes that are new in the view, and hangs up on those that have gone from it.
+pub fn follow_roster(shard: &Rc<Shard>) {
+    let (view, mesh) = (shard.view(), &shard.mesh);
+    for node in view.peers.iter().map(|peer| peer.id) {
+        if !mesh.links.borrow().contains_key(&node) {
+            mesh.links.borrow_mut().insert(node, Link { down_since: seam::now(), ..Link::default() });
+            seam::spawn(keep_link(shard.clone(), node));
+        }
+    }
+    mesh.close_wires(|node| view.metadata.roster().forgotten.contains(&node));
+}
+
+pub async fn connect(shard: &Shard, address: &Address) -> Result<(Box<dyn Socket>, Hello), GreetingError> {
+    let connected = seam::timeout_at(seam::now() + CONNECT_TIMEOUT, seam::connect(&address.host, address.port)).await;
+    let mut socket = connected.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))?;
+    let (secrets, own) = ((shard.node.settings.cluster.secrets)(), shard.hello());
+    let hello = greet(&mut *socket, Side::Dialer, &secrets, &own, |hello| shard.admit(hello)).await?;
+    Ok((socket, hello))
+}
+
+/// The configuration comes first, so that it can say where a node has moved while the cluster was down.
+fn address_of(shard: &Shard, peer: &Profile) -> Option<Address> {
+    let listed = shard.node.settings.cluster.seeds.iter().find(|seed| *seed.name == *peer.name);
+    listed.map(|seed| seed.address.clone()).or(peer.address.clone().map(|(host, port)| Address { host, port }))
+}
+
+async fn keep_link(shard: Rc<Shard>, node: u64) {
+    let (mesh, mut pause, mut last_refusal) = (&shard.mesh, FIRST_PAUSE, String::new());
+    let find = || shard.view().peers.iter().find(|peer| peer.id == node).cloned();
+    while let Some(peer) = find().filter(|_| !mesh.is_closed.get()) {
+        let attempt = match address_of(&shard, &peer) {
+            Some(address) => Some(connect(&shard, &address).await),
+            None => None,
+        };
+        pause = match attempt {
+            // Any other has been wiped or is still joining, and will be heard of through the metadata.
+            Some(Ok((socket, hello))) if hello.id == node && hello.cluster.is_some() && !mesh.is_closed.get() => {
+                last_refusal.clear();
+                run_link(&shard, &peer, socket).await;
+                FIRST_PAUSE
+            }
+            Some(Err(error)) if error.is_refusal() => {
+                let refusal = error.to_string();
+                if shard.index == FIRST_SHARD && std::mem::replace(&mut last_refusal, refusal) != last_refusal {
+                    tracing::error!("cannot connect to node {}: {last_refusal}", peer.name);
+                }
+                PAUSE_AFTER_REFUSAL
+            }
+            _ => (pause * 2).min(LONGEST_PAUSE),
+        };
+        let has_called = || {
+            mesh.links.borrow_mut().get_mut(&node).and_then(|link| std::mem::take(&mut link.has_called).then_some(()))
+        };
+        seam::timeout_at(seam::now() + pause, mesh.changed.until(has_called)).await;
+    }
+    mesh.links.borrow_mut().remove(&node);
+}
+
+async fn run_link(shard: &Rc<Shard>, peer: &Profile, socket: Box<dyn Socket>) {
+    let (mesh, node, wire) = (&shard.mesh, peer.id, Wire::new());
+    mesh.links.borrow_mut().insert(node, Link { wire: Some(wire.clone()), ..Link::default() });
+    if shard.index == FIRST_SHARD {
+        tracing::info!("node {} is up", peer.name);
+        wire.send(&Message::Alarm(shard.alarms.own.get()));
+        shard.metadata.inbox.push(ToMetadata::PeerUp(node));
+    }
+    shard.proxies.peer_up(shard);
+    shard.rounds.add_shared_with(shard, node);
+    shard.post();
+
+    let route = Route { node, shard: shard.index, wire: None };
+    let error = wire.run(socket, |message| shard.receive_answer(route, message), || shard.post()).await;
+
+    mesh.links.borrow_mut().insert(node, Link { down_since: seam::now(), ..Link::default() });
+    mesh.questions.borrow_mut().retain(|_, (asked, _)| *asked != node);
+    if shard.index == FIRST_SHARD && !mesh.is_closed.get() {
+        tracing::warn!("node {} is down: {error}", peer.name);
+        shard.metadata.inbox.push(ToMetadata::PeerDown);
+    }
+    shard.proxies.peer_down(shard, node);
+    shard.post();
+}

@@ -1,0 +1,78 @@
+//! All that nodes say to each other. The encoding goes by position: add variants at the end, and change none.
+
+use bytes::Bytes;
+use leveret_broker::metadata::{Profile, QueueId};
+use leveret_broker::queue::{Purpose, ToHost, ToProxy};
+use leveret_engine::{Call, LogId, Reply};
+use serde::{Deserialize, Serialize};
+
+use crate::alarms::Alarm;
+use crate::forming::Founding;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Call {
+        id: u64,
+        log: LogId,
+        call: Call,
+    },
+    Reply {
+        id: u64,
+        reply: Reply,
+    },
+    ToHost {
+        queue: QueueId,
+        purpose: Purpose,
+        mail: ToHost,
+    },
+    ToProxy {
+        queue: QueueId,
+        purpose: Purpose,
+        mail: ToProxy,
+    },
+    /// From a new leader to every shard. With a roll call, each must answer [`ToHost::Present`].
+    Summon {
+        queue: QueueId,
+        reign: u64,
+        has_roll_call: bool,
+    },
+    /// An entry for the metadata's leader to propose.
+    Submit(Bytes),
+    /// The sender's clients see the metadata as of this index.
+    Applied(u64),
+    Alarm(Option<Alarm>),
+    Ask {
+        id: u64,
+        question: Question,
+    },
+    Tell {
+        id: u64,
+        report: Report,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// These two are all that a node outside the cluster may send.
+    Enquire,
+    Join(Profile),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The node has no cluster yet, and would found one with these nodes.
+    Unaffiliated {
+        profile: Profile,
+        seeds: Vec<String>,
+    },
+    Member(Founding),
+    Refused(String),
+}
+
+/// The way back to whoever sent a message: a connection that `shard` has accepted, or that shard itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub node: u64,
+    pub shard: usize,
+    pub wire: Option<u64>,
+}

@@ -1,0 +1,160 @@
+//! Sending messages, and taking each that arrives to where it belongs. A node can send any of them to itself.
+
+use std::rc::Rc;
+
+use futures_channel::oneshot;
+use leveret_broker::metadata::QueueId;
+use leveret_broker::queue::{ToHost, ToProxy};
+use leveret_engine::peer::Hello;
+use leveret_engine::{Peers, Reply, seam};
+
+use super::{Message, Question, Report, Route};
+use crate::hosted_metadata::{METADATA_LOG, ToMetadata};
+use crate::node::{FIRST_SHARD, Letter};
+use crate::shard::Shard;
+
+impl Shard {
+    pub fn hello(&self) -> Hello {
+        let (settings, identity) = (&self.node.settings.cluster, self.node.identity());
+        Hello {
+            name: settings.node_name.clone(),
+            id: identity.id,
+            boot: identity.boot,
+            cluster: self.node.founding.get().map(|founding| founding.cluster),
+            versions: settings.versions,
+            shard: self.index as u32,
+        }
+    }
+
+    pub fn admit(&self, hello: &Hello) -> Result<(), String> {
+        if hello.id == self.me() {
+            return Err(format!("node `{}` has the same data directory as this one, or a copy of it", hello.name));
+        }
+        let welcome = self.view().metadata.roster().check_welcome(hello.id, &hello.name, hello.versions.newest);
+        welcome.map_err(|refusal| refusal.reason)
+    }
+
+    pub fn me(&self) -> u64 {
+        self.node.identity().id
+    }
+
+    pub fn can_reach(&self, node: u64) -> bool {
+        node == self.me() || self.mesh.is_up(node)
+    }
+
+    pub fn can_reach_majority(&self, nodes: &[u64]) -> bool {
+        nodes.iter().filter(|node| self.can_reach(**node)).count() > nodes.len() / 2
+    }
+
+    fn own_route(&self) -> Route {
+        Route { node: self.me(), shard: self.index, wire: None }
+    }
+
+    /// It is lost if the node is down.
+    pub fn tell(self: &Rc<Self>, node: u64, message: Message) {
+        if node == self.me() {
+            self.receive(self.own_route(), message);
+        } else if let Some(wire) = self.mesh.wire_to(node) {
+            wire.send(&message);
+        }
+    }
+
+    pub fn tell_peers(self: &Rc<Self>, message: impl Fn() -> Message) {
+        self.mesh.nodes_up().into_iter().for_each(|node| self.tell(node, message()));
+    }
+
+    /// `None` if the node is down, or goes down before it answers.
+    pub async fn ask(self: &Rc<Self>, node: u64, question: Question) -> Option<Report> {
+        let (id, (asker, report)) = (self.mesh.next_serial(), oneshot::channel());
+        self.can_reach(node).then_some(())?;
+        self.mesh.questions.borrow_mut().insert(id, (node, asker));
+        self.tell(node, Message::Ask { id, question });
+        report.await.ok()
+    }
+
+    pub fn answer(self: &Rc<Self>, route: Route, message: Message) {
+        match route.wire {
+            _ if route.shard != self.index => self.send(route.shard, Letter::Answer(route, message)),
+            None => self.receive_answer(route, message),
+            Some(id) => self.mesh.accepted.borrow().get(&id).into_iter().for_each(|(_, wire)| wire.send(&message)),
+        }
+    }
+
+    pub(super) fn receive_answer(self: &Rc<Self>, from: Route, message: Message) {
+        match message {
+            Message::Reply { id, reply } => self.mesh.replied(from.node, id, reply),
+            Message::ToProxy { queue, purpose, mail } => self.proxies.receive(self, from.node, (queue, purpose), mail),
+            Message::Tell { id, report } => {
+                self.mesh
+                    .questions
+                    .borrow_mut()
+                    .remove(&id)
+                    .into_iter()
+                    .for_each(|(_, asker)| drop(asker.send(report.clone())));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn receive(self: &Rc<Self>, from: Route, message: Message) {
+        let shard_of = |queue| self.view().homes.get(&queue).map(|home| self.node.shard_of_store(home.store));
+        let shard = match &message {
+            Message::Call { log, .. } if *log != METADATA_LOG => shard_of(QueueId(log.0)),
+            Message::ToHost { queue, .. } => shard_of(*queue),
+            Message::Summon { queue, reign, has_roll_call } => {
+                let summon = || Message::Summon { queue: *queue, reign: *reign, has_roll_call: *has_roll_call };
+                return (0..self.node.shards()).for_each(|shard| self.send(shard, Letter::Message(from, summon())));
+            }
+            _ => Some(FIRST_SHARD),
+        };
+        self.send(shard.unwrap_or(self.index), Letter::Message(from, message));
+    }
+
+    /// On the shard that [`Shard::receive`] chose.
+    pub fn act_on(self: &Rc<Self>, from: Route, message: Message) {
+        match message {
+            Message::Call { id, log, call } => {
+                let shard = self.clone();
+                let respond = move |reply| {
+                    shard.answer(from, Message::Reply { id, reply });
+                    shard.post();
+                };
+                let group = match log {
+                    METADATA_LOG => self.metadata.group.get().cloned(),
+                    queue => self.hosts.group(self, QueueId(queue.0)),
+                };
+                match group {
+                    Some(group) => group.receive(from.node, call, respond),
+                    None => respond(Reply::Unavailable),
+                }
+            }
+            Message::ToHost { queue, purpose, mail } => {
+                if let Err(ToHost::Begin { serial, .. }) = self.hosts.receive(self, from, (queue, purpose), mail) {
+                    self.answer(from, Message::ToProxy { queue, purpose, mail: ToProxy::Dismissed(serial) });
+                }
+            }
+            Message::Summon { queue, reign, has_roll_call } => {
+                self.proxies.summoned(self, from.node, queue, reign, has_roll_call);
+            }
+            Message::Submit(entry) => self.metadata.inbox.push(ToMetadata::Forwarded(entry)),
+            Message::Applied(index) => self.metadata.inbox.push(ToMetadata::Applied { node: from.node, index }),
+            Message::Alarm(alarm) => self.alarms.heard(from, alarm),
+            Message::Ask { id, question } => {
+                let shard = self.clone();
+                seam::spawn(async move {
+                    let report = shard.consider(question).await;
+                    shard.answer(from, Message::Tell { id, report });
+                    shard.post();
+                });
+            }
+            Message::Reply { .. } | Message::ToProxy { .. } | Message::Tell { .. } => {}
+        }
+    }
+
+    async fn consider(self: &Rc<Self>, question: Question) -> Report {
+        match question {
+            Question::Enquire => crate::forming::introduce(self),
+            Question::Join(profile) => crate::forming::sponsor(self, profile).await,
+        }
+    }
+}

@@ -11,6 +11,7 @@ import pytest
 from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
 
 from harness.client import confirming, connected, declare, unique
+from harness.cluster import Cluster
 from harness.disk import LoopDisk
 from harness.node import Node
 from harness.wire import Wire
@@ -77,6 +78,33 @@ def node(new_node: Callable[..., Node]) -> Node:
     node = new_node()
     node.start()
     return node
+
+
+@pytest.fixture
+def new_cluster(tmp_path: Path) -> Iterator[Callable[..., Cluster]]:
+    """Makes clusters, not yet started."""
+    if OTHER_BROKER_URL:
+        pytest.skip("needs nodes of its own")
+    with contextlib.ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(Cluster(tmp_path / unique("cluster"), **options))
+
+
+@pytest.fixture(scope="module")
+def module_cluster(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    if OTHER_BROKER_URL:
+        pytest.skip("needs nodes of its own")
+    with Cluster(tmp_path_factory.mktemp("cluster"), **getattr(request.module, "CLUSTER", {})) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(module_cluster: Cluster) -> Iterator[Cluster]:
+    """Three running nodes, shared by the module's tests. Its `CLUSTER`, if it has one, holds their options."""
+    try:
+        module_cluster.restore()
+        yield module_cluster
+    finally:
+        module_cluster.print_output()
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 """What the client tests stand on. It knows the broker only as a process and a socket.
 
-node    starts, kills and stops the binary
-client  the few things that most tests do with pika
-wire    a frame-by-frame client, for what pika hides or refuses to send
-load    publishers and consumers that keep account of every message
+node     starts, kills and stops the binary
+cluster  several nodes that form one broker
+relay    partitions between them
+client   the few things that most tests do with pika
+wire     a frame-by-frame client, for what pika hides or refuses to send
+load     publishers and consumers that keep account of every message
+traffic  the same on several nodes at once, where consumers compete and outlive faults
 """
 
 # How long anything may take before a test gives up. It detects hangs and says nothing about speed.

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import signal
 import subprocess
 from pathlib import Path
 from urllib.parse import quote
@@ -10,7 +12,8 @@ from harness import PATIENCE_SECONDS
 from harness.client import eventually
 
 REPOSITORY = Path(__file__).resolve().parents[3]
-READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+)\D")
+READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for AMQP")
+PEER_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for peers")
 
 
 def binary() -> Path:
@@ -21,38 +24,65 @@ def binary() -> Path:
 
 
 class Node:
-    """Each start reads `config` afresh and listens on a new port, so ask for `url()` again after one."""
+    """Each start reads `config` afresh and listens on a new port, so ask for `url()` again after one, or set `port`."""
 
     def __init__(self, home: Path, *config: str, data_dir: Path | None = None) -> None:
         home.mkdir(parents=True, exist_ok=True)
         self.config = list(config)
+        self.name = "test@127.0.0.1"
+        self.port = 0
+        self.environment: dict[str, str] = {}
         self.launcher: list[str] = []  # a command that the binary is run through
         self.data_dir = data_dir or home / "data"
         self._config_file = home / "leveret.conf"
         self._stdout = home / "stdout"
         self._stderr = home / "stderr"
         self._process: subprocess.Popen[bytes] | None = None
-        self._port = 0
+        self._announced_port = 0
+        self._earlier_starts = 0
 
     @property
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def pid(self) -> int | None:
+        process = self._process  # other threads ask while the node is being killed
+        return process.pid if process else None
+
     def url(self, user: str = "guest", password: str = "guest", vhost: str = "/") -> str:
         user, password, vhost = (quote(part, safe="") for part in (user, password, vhost))
-        return f"amqp://{user}:{password}@127.0.0.1:{self._port}/{vhost}"
+        return f"amqp://{user}:{password}@127.0.0.1:{self.port or self._announced_port}/{vhost}"
 
     def output(self) -> str:
         """Standard output and logs of every start so far."""
         return "".join(path.read_text(errors="replace") for path in (self._stdout, self._stderr) if path.exists())
 
+    def complaints(self, pattern: str) -> list[str]:
+        """The warnings and errors that match, in every start so far."""
+        return [line for line in self.output().splitlines() if re.search(f" (WARN|ERROR) .*({pattern})", line)]
+
     def start(self) -> None:
         """Returns once the node has said where it listens."""
-        earlier_starts = len(self._announced_ports())
-        process = self._spawn()
-        eventually(lambda: len(self._announced_ports()) > earlier_starts or not self.running, "the ready line")
-        assert self.running, f"the node exited with status {process.returncode}:\n{self.output()}"
-        self._port = self._announced_ports()[-1]
+        self.begin_start()
+        self.finish_start()
+
+    def begin_start(self) -> None:
+        """Does not wait, since a new cluster's nodes are ready only once all of them run."""
+        self._earlier_starts = len(self._announced_ports(READY_LINE))
+        self._spawn()
+
+    def is_ready(self) -> bool:
+        return len(self._announced_ports(READY_LINE)) > self._earlier_starts
+
+    def finish_start(self) -> None:
+        eventually(lambda: self.is_ready() or not self.running, f"the ready line of {self.name}")
+        self._live_process()
+        self._announced_port = self._announced_ports(READY_LINE)[-1]
+
+    def peer_ports(self) -> list[int]:
+        """Where it has listened for peers, in every start so far."""
+        return self._announced_ports(PEER_LINE)
 
     def fail_to_start(self) -> str:
         """Expects the node to exit with an error by itself, and returns what it wrote to standard error."""
@@ -70,6 +100,31 @@ class Node:
         process.kill()
         process.wait()
         self._process = None
+
+    def freeze(self) -> None:
+        """SIGSTOP. Returns once every thread has stopped."""
+        process = self._live_process()
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def thaw(self) -> None:
+        self._live_process().send_signal(signal.SIGCONT)
+
+    def wipe(self) -> None:
+        assert not self.running
+        shutil.rmtree(self.data_dir)
+
+    def rot(self, text: str) -> None:
+        """Flips a byte wherever the queues' files hold this text."""
+        assert not self.running
+        flips = 0
+        for path in [*self.data_dir.glob("store-*/*.jnl"), *self.data_dir.glob("store-*/*.seg")]:
+            with path.open("r+b") as file:
+                for found in re.finditer(re.escape(text.encode()), file.read()):
+                    file.seek(found.start())
+                    file.write(bytes([found[0][0] ^ 0xFF]))
+                    flips += 1
+        assert flips, f"{self.name} does not store {text}"
 
     def await_failure(self) -> None:
         """Expects the running node to exit with an error by itself."""
@@ -101,12 +156,15 @@ class Node:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         assert not self.running, "the node is already running"
-        self._config_file.write_text("\n".join(["listeners.tcp.1 = 127.0.0.1:0", *self.config, ""]))
+        self._config_file.write_text("\n".join([f"listeners.tcp.1 = 127.0.0.1:{self.port}", *self.config, ""]))
         options = ["--config", str(self._config_file), "--data-dir", str(self.data_dir)]
+        # A secret from the shell would have every node listen for peers on the same port.
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("LEVERET_CLUSTER_")}
         # Files, because a pipe that nobody reads would stall a talkative node.
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._process = subprocess.Popen(
-                [*self.launcher, str(binary()), "serve", *options, "--node-name", "test@127.0.0.1"],
+                [*self.launcher, str(binary()), "serve", *options, "--node-name", self.name],
+                env=inherited | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -118,6 +176,6 @@ class Node:
         assert self.running, f"the node died with status {self._process.returncode}:\n{self.output()}"
         return self._process
 
-    def _announced_ports(self) -> list[int]:
+    def _announced_ports(self, line: re.Pattern[str]) -> list[int]:
         text = self._stdout.read_text(errors="replace") if self._stdout.exists() else ""
-        return [int(port) for port in READY_LINE.findall(text)]
+        return [int(port) for port in line.findall(text)]

@@ -39,6 +39,8 @@ where
     };
     // Libraries are heard only when something is wrong: below that they narrate every election and print whole entries.
     let filter = Targets::new().with_default(level.min(LevelFilter::ERROR)).with_target("leveret", level);
+    // It takes every peer that is down for an error, once for each queue. The engine reports what is fatal.
+    let filter = filter.with_target("openraft", LevelFilter::OFF);
     let layer = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(has_colour).with_target(false);
     if output.json { layer.json().with_filter(filter).boxed() } else { layer.with_filter(filter).boxed() }
 }

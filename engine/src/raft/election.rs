@@ -35,6 +35,11 @@ impl Group {
         }
     }
 
+    /// Campaigns without waiting for this replica's turn, unless some replica leads.
+    pub fn stand_if_leaderless(self: &Rc<Self>) {
+        self.urge(true);
+    }
+
     pub(super) async fn poll_others(self: &Rc<Self>) -> Standings {
         let (own, deadline) = (Box::new(self.standing()), seam::now() + POLL_TIMEOUT);
         let ask = async |node| match seam::timeout_at(deadline, self.call(node, Call::Poll(own.clone()))).await {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use leveret_broker::metadata::{ClusterChange, Command, Profile};
-use leveret_engine::peer::Wire;
+use leveret_engine::peer::{Address, Hello, Wire};
 use leveret_engine::seam;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Nodes that are started together find each other in less, and need say nothing.
 const QUIET: Duration = Duration::from_secs(1);
+const UNEXPECTED: &str = "it gave an unexpected answer";
 
 /// What a data directory has promised itself to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,17 +77,17 @@ pub async fn find_cluster(shard: &Rc<Shard>) -> Founding {
 async fn try_to_form(shard: &Rc<Shard>) -> Result<Founding, String> {
     let (settings, own) = (&shard.node.settings.cluster, shard.node.profile());
     let others: Vec<&Seed> = settings.seeds.iter().filter(|seed| seed.name != settings.node_name).collect();
-    let reports = join_all(others.iter().map(|seed| ask_stranger(shard, seed, Question::Enquire))).await;
+    let reports = join_all(others.iter().map(|seed| ask_stranger(shard, &seed.address, Question::Enquire))).await;
     let (mut founders, mut obstacles) = (vec![own.clone()], Vec::new());
     for (seed, report) in others.into_iter().zip(reports) {
         let obstacle = match report {
             Report::Member(founding) if founding.founders.iter().any(|founder| founder.id == own.id) => {
                 return Ok(founding);
             }
-            Report::Member(_) => match ask_stranger(shard, seed, Question::Join(own.clone())).await {
+            Report::Member(_) => match ask_stranger(shard, &seed.address, Question::Join(own.clone())).await {
                 Report::Member(founding) => return Ok(founding),
                 Report::Refused(reason) => reason,
-                _ => "it gave an unexpected answer".to_owned(),
+                _ => UNEXPECTED.to_owned(),
             },
             Report::Unaffiliated { .. } if settings.must_join => "it has no cluster yet".to_owned(),
             Report::Unaffiliated { profile, .. } if *profile.name != seed.name => {
@@ -100,15 +101,16 @@ async fn try_to_form(shard: &Rc<Shard>) -> Result<Founding, String> {
                 continue;
             }
             Report::Refused(reason) => reason,
+            Report::Done | Report::Replicas(_) => UNEXPECTED.to_owned(),
         };
         obstacles.push(format!("node {}: {obstacle}", seed.name));
     }
     if obstacles.is_empty() { Ok(Founding::by(founders)) } else { Err(obstacles.join("; ")) }
 }
 
-/// Asks on a connection of its own, since there is no mesh yet.
-pub async fn ask_stranger(shard: &Shard, seed: &Seed, question: Question) -> Report {
-    let socket = match mesh::connect(shard, &seed.address).await {
+/// Asks as an outsider, on a connection of its own.
+pub async fn ask_stranger(shard: &Shard, address: &Address, question: Question) -> Report {
+    let socket = match mesh::connect(shard, address, &Hello { cluster: None, ..shard.hello() }).await {
         Ok((socket, _)) => socket,
         Err(error) => return Report::Refused(error.to_string()),
     };

@@ -11,11 +11,13 @@ mod hosted_queue;
 mod lifecycle;
 mod mesh;
 mod node;
+pub mod operations;
 mod progress;
 mod proxies;
 mod rounds;
 mod settings;
 mod shard;
 
+pub use mesh::read_message;
 pub use node::{Listeners, Node, NodeError};
 pub use settings::{ClusterSettings, FirstStart, Seed, Settings, VERSIONS};

@@ -19,6 +19,7 @@ use crate::alarms::Alarm;
 use crate::forming::Founding;
 use crate::hosted_metadata::Asker;
 use crate::mesh::{Message, Route};
+use crate::operations::{Operation, Outcome};
 use crate::progress::Step;
 
 /// It also hosts the metadata, accepts connections, and leads the start and the stop.
@@ -108,6 +109,7 @@ pub enum Letter {
     RouteClosed(Route),
     PeersChanged,
     Drain(bool),
+    Operation(Operation, Box<dyn FnOnce(Result<Outcome, String>) + Send>),
     Connection {
         id: u64,
         socket: Box<dyn Socket>,
@@ -173,6 +175,11 @@ impl Node {
     /// Begins a clean stop. Any thread may call it.
     pub fn stop(&self) {
         self.mailboxes[FIRST_SHARD].post([Letter::Step(Step::Stop)]);
+    }
+
+    /// Any thread may call it. `reply` runs on the first shard, and is dropped if the node stops first.
+    pub fn operate(&self, operation: Operation, reply: impl FnOnce(Result<Outcome, String>) + Send + 'static) {
+        self.mailboxes[FIRST_SHARD].post([Letter::Operation(operation, Box::new(reply))]);
     }
 
     /// Known before any client or peer is served.

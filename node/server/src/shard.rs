@@ -16,6 +16,7 @@ use crate::hosted_metadata::{MetadataDesk, ToMetadata};
 use crate::hosted_queue::{Hosts, ToQueue};
 use crate::mesh::{self, Mesh};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
+use crate::operations;
 use crate::progress::Progress;
 use crate::proxies::Proxies;
 use crate::rounds::Rounds;
@@ -153,6 +154,10 @@ impl Shard {
             }
             Letter::PeersChanged => mesh::follow_roster(self),
             Letter::Drain(is_drained) => self.drain(is_drained),
+            Letter::Operation(operation, reply) => {
+                let shard = self.clone();
+                seam::spawn(async move { reply(operations::operate(&shard, operation).await) });
+            }
             Letter::Connection { id, socket, peer } => connection::start(self.clone(), id, socket, peer),
             Letter::Wake(queue) => self.rounds.add(self, queue),
             Letter::Erase { store, queue } => self.hosts.erase(self, store, queue),

@@ -23,14 +23,14 @@ pub struct Memory {
     vanished: BTreeSet<u64>,
 }
 
-fn goal(roster: &Roster) -> Goal {
+pub fn metadata_goal(roster: &Roster) -> Goal {
     let voters = roster.metadata_voters();
     Goal { learners: roster.ids().filter(|node| !voters.contains(node)).collect(), voters }
 }
 
 pub fn first_goal(founding: &Founding) -> Goal {
     let members = founding.founders.iter().map(|profile| Member { profile: profile.clone(), ..Member::default() });
-    goal(&Roster { members: members.collect(), ..Roster::default() })
+    metadata_goal(&Roster { members: members.collect(), ..Roster::default() })
 }
 
 impl HostedMetadata {
@@ -71,7 +71,7 @@ impl HostedMetadata {
             self.shard.broadcast(|| Letter::PeersChanged);
         }
         let Some(own) = roster.member(identity.id) else { return };
-        self.group.set_goal(goal(roster));
+        self.group.set_goal(metadata_goal(roster));
         if self.membership.is_current {
             log_changes(before, roster);
         }

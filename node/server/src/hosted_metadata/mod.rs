@@ -26,6 +26,7 @@ use crate::mesh::Message;
 use crate::node::{FoundLog, Letter, NodeError, View};
 use crate::shard::Shard;
 use homes::{Homes, Letters};
+pub use membership::metadata_goal;
 pub use submissions::Asker;
 use submissions::{Leader, Submissions};
 

@@ -17,6 +17,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
+/// A node that leaves has this long to hear that it has.
+const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Dials the nodes that are new in the view, and hangs up on those that have gone from it.
 pub fn follow_roster(shard: &Rc<Shard>) {
@@ -27,14 +29,18 @@ pub fn follow_roster(shard: &Rc<Shard>) {
             seam::spawn(keep_link(shard.clone(), node));
         }
     }
-    mesh.close_wires(|node| view.metadata.roster().forgotten.contains(&node));
+    let (mesh, forgotten) = (mesh.clone(), view.metadata.roster().forgotten.clone());
+    seam::spawn(async move {
+        seam::sleep(FAREWELL).await;
+        mesh.close_wires(|node| forgotten.contains(&node));
+    });
 }
 
-pub async fn connect(shard: &Shard, address: &Address) -> Result<(Box<dyn Socket>, Hello), GreetingError> {
+pub async fn connect(shard: &Shard, address: &Address, own: &Hello) -> Result<(Box<dyn Socket>, Hello), GreetingError> {
     let connected = seam::timeout_at(seam::now() + CONNECT_TIMEOUT, seam::connect(&address.host, address.port)).await;
     let mut socket = connected.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))?;
-    let (secrets, own) = ((shard.node.settings.cluster.secrets)(), shard.hello());
-    let hello = greet(&mut *socket, Side::Dialer, &secrets, &own, |hello| shard.admit(hello)).await?;
+    let secrets = (shard.node.settings.cluster.secrets)();
+    let hello = greet(&mut *socket, Side::Dialer, &secrets, own, |hello| shard.admit(hello)).await?;
     Ok((socket, hello))
 }
 
@@ -49,7 +55,7 @@ async fn keep_link(shard: Rc<Shard>, node: u64) {
     let find = || shard.view().peers.iter().find(|peer| peer.id == node).cloned();
     while let Some(peer) = find().filter(|_| !mesh.is_closed.get()) {
         let attempt = match address_of(&shard, &peer) {
-            Some(address) => Some(connect(&shard, &address).await),
+            Some(address) => Some(connect(&shard, &address, &shard.hello()).await),
             None => None,
         };
         pause = match attempt {

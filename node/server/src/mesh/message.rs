@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use leveret_broker::metadata::{Profile, QueueId};
 use leveret_broker::queue::{Purpose, ToHost, ToProxy};
+use leveret_engine::peer::{FrameError, decode, encode};
 use leveret_engine::{Call, LogId, Reply};
 use serde::{Deserialize, Serialize};
 
 use crate::alarms::Alarm;
 use crate::forming::Founding;
+use crate::operations::{Errand, Replica};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -56,6 +58,10 @@ pub enum Question {
     /// These two are all that a node outside the cluster may send.
     Enquire,
     Join(Profile),
+    Forget(u64),
+    Errand(Errand),
+    /// From a node's first shard to each of its shards.
+    ShardErrand(Errand),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +73,19 @@ pub enum Report {
     },
     Member(Founding),
     Refused(String),
+    Done,
+    Replicas(Vec<Replica>),
+}
+
+impl Report {
+    pub fn into_replicas(self) -> Vec<Replica> {
+        if let Self::Replicas(replicas) = self { replicas } else { Vec::new() }
+    }
+}
+
+/// Decodes a frame's body as a wire does, and encodes it again. It lets the codec be fuzzed from outside.
+pub fn read_message(body: &[u8]) -> Result<Vec<u8>, FrameError> {
+    decode::<Message>(body).map(|message| encode(&message))
 }
 
 /// The way back to whoever sent a message: a connection that `shard` has accepted, or that shard itself.

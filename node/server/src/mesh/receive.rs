@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use futures_channel::oneshot;
-use leveret_broker::metadata::QueueId;
+use leveret_broker::metadata::{ClusterChange, QueueId};
 use leveret_broker::queue::{ToHost, ToProxy};
 use leveret_engine::peer::Hello;
 use leveret_engine::{Peers, Reply, seam};
@@ -12,6 +12,7 @@ use super::{Message, Question, Report, Route};
 use crate::hosted_metadata::{METADATA_LOG, ToMetadata};
 use crate::node::{FIRST_SHARD, Letter};
 use crate::shard::Shard;
+use crate::{forming, operations};
 
 impl Shard {
     pub fn hello(&self) -> Hello {
@@ -72,6 +73,14 @@ impl Shard {
         report.await.ok()
     }
 
+    pub async fn ask_shard(self: &Rc<Self>, shard: usize, question: Question) -> Option<Report> {
+        let (id, (asker, report)) = (self.mesh.next_serial(), oneshot::channel());
+        self.mesh.questions.borrow_mut().insert(id, (self.me(), asker));
+        self.send(shard, Letter::Message(self.own_route(), Message::Ask { id, question }));
+        self.post();
+        report.await.ok()
+    }
+
     pub fn answer(self: &Rc<Self>, route: Route, message: Message) {
         match route.wire {
             _ if route.shard != self.index => self.send(route.shard, Letter::Answer(route, message)),
@@ -85,12 +94,9 @@ impl Shard {
             Message::Reply { id, reply } => self.mesh.replied(from.node, id, reply),
             Message::ToProxy { queue, purpose, mail } => self.proxies.receive(self, from.node, (queue, purpose), mail),
             Message::Tell { id, report } => {
-                self.mesh
-                    .questions
-                    .borrow_mut()
-                    .remove(&id)
-                    .into_iter()
-                    .for_each(|(_, asker)| drop(asker.send(report.clone())));
+                if let Some((_, asker)) = self.mesh.questions.borrow_mut().remove(&id) {
+                    drop(asker.send(report));
+                }
             }
             _ => {}
         }
@@ -153,8 +159,13 @@ impl Shard {
 
     async fn consider(self: &Rc<Self>, question: Question) -> Report {
         match question {
-            Question::Enquire => crate::forming::introduce(self),
-            Question::Join(profile) => crate::forming::sponsor(self, profile).await,
+            Question::Enquire => forming::introduce(self),
+            Question::Join(profile) => forming::sponsor(self, profile).await,
+            Question::Forget(node) => operations::commit(self, ClusterChange::Forget { node })
+                .await
+                .map_or_else(Report::Refused, |()| Report::Done),
+            Question::Errand(errand) => operations::run_on_node(self, errand).await,
+            Question::ShardErrand(errand) => operations::run_on_shard(self, errand).await,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The `leveret` command: it parses arguments and starts things, and holds no broker logic.
 
 mod allocator;
+mod cluster;
+mod control;
 mod listeners;
 mod logging;
 mod machine;
@@ -9,6 +11,7 @@ mod secrets;
 mod segment;
 mod serve;
 mod settings;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -26,6 +29,8 @@ struct Arguments {
 enum Command {
     /// Run a broker node
     Serve(serve::Options),
+    /// Look at or change the cluster, through a node that runs on this machine
+    Cluster(cluster::Options),
     /// Look into a data directory or one of its files, without changing anything
     #[command(subcommand)]
     Segment(segment::Command),
@@ -37,6 +42,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
+        Command::Cluster(options) => Ok(cluster::run(options)),
         Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };

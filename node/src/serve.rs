@@ -14,8 +14,9 @@ use leveret_server::{Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::{listeners, logging, peering, settings};
+use crate::{control, listeners, logging, peering, settings};
 
+pub const DEFAULT_DATA_DIR: &str = "leveret-data";
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where the node keeps its data; made if it is missing
-    #[arg(long, value_name = "DIR", default_value = "leveret-data")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     /// The node's name, as NAME or NAME@HOST [default: leveret@HOSTNAME]
     #[arg(long, value_name = "NAME")]
@@ -46,13 +47,16 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     peer_address.inspect(|&address| listeners::announce(address, "peers"));
 
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let settings = settings::for_server(config, options.data_dir, cluster, shards);
+    let settings = settings::for_server(config, options.data_dir.clone(), cluster, shards);
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
         "Leveret {} starts as {name} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
         env!("CARGO_PKG_VERSION")
     );
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
+    // A full disk may have no room for the socket, and clients are needed to empty it.
+    let _control = control::serve(&options.data_dir, node.clone())
+        .inspect_err(|error| tracing::error!("`leveret cluster` will not reach this node: {error:#}"));
 
     let (outcomes, ended) = mpsc::channel::<anyhow::Result<()>>();
     let mut first_shard_duties =

@@ -6,7 +6,8 @@ use segment_format::{Log, Reader};
 use serde_json::json;
 
 use super::Target;
-use super::output::{relative, size, warn, warn_if_guessing, with_offsets, with_owner, write_json, write_table};
+use super::output::{relative, size, warn, warn_if_guessing, with_offsets, with_owner, write_json};
+use crate::terminal::write_table;
 
 pub fn run(target: &Target, out: &mut impl Write) -> anyhow::Result<()> {
     let mut logs: Vec<(String, Log)> = Vec::new();

@@ -9,7 +9,8 @@ use leveret_broker::message::{AMQP_0_9_1, Message, Properties, Table, Value as F
 use segment_format::{Item, LogName};
 use serde_json::{Map, Value, json};
 
-use super::output::{printable, with_owner};
+use super::output::with_owner;
+use crate::terminal::printable;
 
 const SHOWN_BODY_BYTES: usize = 80;
 

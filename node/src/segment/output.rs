@@ -1,6 +1,6 @@
-//! Tables, JSON and warnings. Text from a file reaches a terminal only through [`printable`].
+//! JSON, warnings and the small things that reports have in common.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -8,20 +8,7 @@ use std::path::Path;
 use segment_format::{LogName, Store};
 use serde_json::{Value, json};
 
-/// Escapes what is not UTF-8, and whatever could steer a terminal.
-pub fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let mut text = String::new();
-    for chunk in bytes.as_ref().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '"' | '\'' | '\\' => text.push(character),
-                _ => text.extend(character.escape_debug()),
-            }
-        }
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
-    }
-    text
-}
+use crate::terminal::printable;
 
 pub fn warn(what: impl Display) {
     let _ = writeln!(io::stderr(), "warning: {}", printable(what.to_string()));
@@ -68,26 +55,4 @@ pub fn size(bytes: u64) -> String {
         0 => format!("{bytes} B"),
         power => format!("{:.1} {}", bytes as f64 / 1024_f64.powi(power as i32), units[power as usize - 1]),
     }
-}
-
-/// The first `text_columns` are aligned left, and the numbers after them right.
-pub fn write_table<const N: usize>(
-    out: &mut impl Write,
-    headings: [&str; N],
-    text_columns: usize,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let rows = [headings.map(str::to_owned)].into_iter().chain(rows);
-    let rows: Vec<_> =
-        rows.map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) })).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    for row in &rows {
-        let cells = row.iter().zip(widths).enumerate().map(|(at, (cell, width))| {
-            let padding = " ".repeat(width - cell.chars().count());
-            if at < text_columns { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  "))?;
-    }
-    Ok(())
 }

@@ -7,7 +7,8 @@ use segment_format::{Finding, FindingKind, Reader};
 use serde_json::json;
 
 use super::Target;
-use super::output::{printable, relative, size, warn_if_guessing, with_offsets, with_owner, write_json};
+use super::output::{relative, size, warn_if_guessing, with_offsets, with_owner, write_json};
+use crate::terminal::printable;
 
 pub fn run(target: &Target, out: &mut impl Write, status: &mut ExitCode) -> anyhow::Result<()> {
     let reader = Reader::open(&target.path)?;

@@ -1,0 +1,9 @@
+//! The socket through which `leveret cluster` reaches a running node. Whoever can open it may do anything.
+
+mod client;
+mod folder;
+mod protocol;
+mod server;
+
+pub use client::Client;
+pub use server::serve;

@@ -3,6 +3,7 @@
 mod allocator;
 mod cluster;
 mod control;
+mod departure;
 mod listeners;
 mod logging;
 mod machine;
@@ -11,6 +12,7 @@ mod secrets;
 mod segment;
 mod serve;
 mod settings;
+mod stopping;
 mod terminal;
 
 use std::process::ExitCode;

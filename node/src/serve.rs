@@ -1,23 +1,23 @@
-//! `leveret serve`: a thread for each shard, and this one for signals.
+//! `leveret serve`: a thread for each shard, and this one to stop them.
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
 
-use anyhow::bail;
 use leveret_engine::seam::Listener;
 use leveret_engine::uring::{self, DirectoryLock};
 use leveret_server::{Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::control::Controls;
+use crate::departure::{self, Departures};
+use crate::stopping::{self, Afterwards, Event};
 use crate::{control, listeners, logging, peering, settings};
 
 pub const DEFAULT_DATA_DIR: &str = "leveret-data";
-const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,7 +41,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     uring::probe()?;
     let lock = Arc::new(DirectoryLock::acquire(&options.data_dir)?);
     let (listeners, addresses): (Vec<_>, Vec<_>) = listeners::for_clients(&config)?.into_iter().unzip();
-    let (cluster, peers) = peering::prepare(&name, &config.cluster)?;
+    let (mut cluster, peers) = peering::prepare(&name, &config.cluster)?;
+    let departures = Arc::new(Departures::resume(options.data_dir.clone(), &mut cluster)?);
     let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
     // At once, unlike the line for clients, which waits until the node has found its cluster.
     peer_address.inspect(|&address| listeners::announce(address, "peers"));
@@ -54,15 +55,19 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         env!("CARGO_PKG_VERSION")
     );
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
+    let (events, inbox) = mpsc::channel();
+    let controls = Controls { node: node.clone(), departures: departures.clone(), events: events.clone() };
     // A full disk may have no room for the socket, and clients are needed to empty it.
-    let _control = control::serve(&options.data_dir, node.clone())
+    let control = control::serve(&options.data_dir, controls)
         .inspect_err(|error| tracing::error!("`leveret cluster` will not reach this node: {error:#}"));
 
-    let (outcomes, ended) = mpsc::channel::<anyhow::Result<()>>();
-    let mut first_shard_duties =
-        Some((Listeners { clients: listeners, peers: peer_listener }, move || announce(&addresses)));
+    let on_ready = move || {
+        departures.arrive();
+        announce(&addresses);
+    };
+    let mut first_shard_duties = Some((Listeners { clients: listeners, peers: peer_listener }, on_ready));
     for index in 0..shards {
-        let (node, lock, outcomes, duties) = (node.clone(), lock.clone(), outcomes.clone(), first_shard_duties.take());
+        let (node, lock, events, duties) = (node.clone(), lock.clone(), events.clone(), first_shard_duties.take());
         thread::Builder::new().name(format!("shard-{index}")).spawn(move || {
             let shard = async {
                 match duties {
@@ -70,37 +75,21 @@ pub fn run(options: Options) -> anyhow::Result<()> {
                     None => node.run_other_shard(index).await,
                 }
             };
-            let _ = outcomes
-                .send(uring::run_shard(Some(&lock), shard).map_err(Into::into).and_then(|outcome| Ok(outcome?)));
+            let outcome = uring::run_shard(Some(&lock), shard).map_err(Into::into).and_then(|outcome| Ok(outcome?));
+            let _ = events.send(Event::ShardEnded(outcome));
             // Other shards may still write to this one's doorbell, and the process is about to end.
             loop {
                 thread::park();
             }
         })?;
     }
-    thread::Builder::new().name("signals".to_owned()).spawn(move || outcomes.send(stop_on_signal(signals, &node)))?;
-    ended.iter().take(shards).collect::<anyhow::Result<()>>()?;
+    thread::Builder::new().name("signals".to_owned()).spawn(move || stopping::forward(signals, &events))?;
+    let afterwards = stopping::await_stop(&node, &inbox)?;
+    drop(control);
     tracing::info!("stopped");
-    Ok(())
-}
-
-/// Returns only if the clean stop is not to be waited for.
-fn stop_on_signal(mut signals: Signals, node: &Node) -> anyhow::Result<()> {
-    // RabbitMQ ignores SIGHUP too, which log rotation scripts rely on.
-    let is_request = |signal: &i32| *signal != SIGHUP;
-    signals.forever().find(is_request);
-    tracing::info!("stopping");
-    node.stop();
-    let patience = signals.handle();
-    thread::spawn(move || {
-        thread::sleep(STOP_TIMEOUT);
-        patience.close();
-    });
-    match signals.forever().find(is_request) {
-        Some(_) => bail!("stopped at once by a second signal; nothing that was confirmed is lost"),
-        None => bail!(
-            "the disk kept the node from stopping cleanly within {STOP_TIMEOUT:?}; nothing that was confirmed is lost"
-        ),
+    match afterwards {
+        Afterwards::Exit => Ok(()),
+        Afterwards::Restart => Err(departure::execute_again()),
     }
 }
 

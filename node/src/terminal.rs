@@ -20,7 +20,7 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
 
 /// The first `text_columns` are aligned left, and the numbers after them right.
 pub fn write_table<const N: usize>(
-    out: &mut impl Write,
+    out: &mut dyn Write,
     headings: [&str; N],
     text_columns: usize,
     rows: impl IntoIterator<Item = [String; N]>,

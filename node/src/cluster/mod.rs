@@ -1,57 +1,77 @@
 //! `leveret cluster`: asks a running node through its control socket, and prints the answer. It touches no data.
 
+mod arguments;
+mod changes;
+mod losses;
+mod output;
 mod status;
 
-use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use leveret_server::operations::{Operation, Outcome};
-use serde_json::json;
+use leveret_server::operations::{Operation, Outcome, QueueName};
 
 use crate::control::Client;
-use crate::serve::DEFAULT_DATA_DIR;
-use crate::terminal::printable;
+use arguments::Command;
+pub use arguments::Options;
+use losses::Parting;
+use output::Output;
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(subcommand)]
-    command: Command,
-    /// The data directory of the node to ask
-    #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
-    /// Print one JSON document instead of text
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-#[derive(clap::Subcommand)]
-enum Command {
-    /// Show the nodes, the metadata, and the queues that are not whole
-    Status {
-        /// List every queue, as --json always does
-        #[arg(long)]
-        queues: bool,
-    },
-}
+/// `EX_UNAVAILABLE`, as from `rabbitmq-queues check_if_node_is_quorum_critical`.
+const CRITICAL: u8 = 69;
 
 pub fn run(Options { command, data_dir, json }: Options) -> ExitCode {
-    carry_out(command, &Client { data_dir }, json).unwrap_or_else(|error| {
-        let error = format!("{error:#}");
-        if json {
-            let _ = writeln!(io::stdout(), "{}", json!({ "error": error }));
-        }
-        eprintln!("error: {}", printable(error));
+    let output = Output { is_json: json };
+    carry_out(command, &Client { data_dir }, &output).unwrap_or_else(|error| {
+        output.fail(&error);
         ExitCode::FAILURE
     })
 }
 
-fn carry_out(Command::Status { queues }: Command, client: &Client, json: bool) -> anyhow::Result<ExitCode> {
-    let Outcome::Status(status) = client.operate(Operation::Status)? else { bail!("the node gave no status") };
-    match json {
-        true => writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)?,
-        false => status::write(&mut io::stdout(), &status, queues)?,
+fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Result<ExitCode> {
+    let lists_all_queues = matches!(command, Command::Status { queues: true });
+    let operation = match command {
+        Command::Join { address, consent } => return Parting::Join(address).run(&consent, client, output),
+        Command::Leave { consent } => return Parting::Leave.run(&consent, client, output),
+        Command::Forget { node, consent } => return Parting::Forget(node).run(&consent, client, output),
+        Command::Force { queue, vhost, metadata, consent } => {
+            let queue = queue.filter(|_| !metadata).map(|name| QueueName { vhost, name });
+            return losses::force(queue, &consent, client, output);
+        }
+        Command::Status { .. } => Operation::Status,
+        Command::AddMember(membership) => {
+            let (queue, node) = membership.into_parts();
+            Operation::AddMember { queue, node }
+        }
+        Command::RemoveMember(membership) => {
+            let (queue, node) = membership.into_parts();
+            Operation::RemoveMember { queue, node }
+        }
+        Command::Grow { node, only_even } => Operation::Grow { node, only_even },
+        Command::Shrink { node } => Operation::Shrink { node },
+        Command::Rebalance => Operation::Rebalance,
+        Command::Drain => Operation::Drain,
+        Command::Revive => Operation::Revive,
+        Command::QuorumCritical => Operation::QuorumCritical,
+    };
+    let is_addition = matches!(operation, Operation::AddMember { .. } | Operation::Grow { .. });
+    match client.operate(operation)? {
+        Outcome::Status(status) => output.print(&status, |out| status::write(out, &status, lists_all_queues))?,
+        Outcome::Leaders(leaders) => output.print(&leaders, |out| changes::write_leaders(out, &leaders))?,
+        Outcome::Members(members) => {
+            output.print(&members, |out| changes::write_members(out, &members, is_addition))?;
+            if !members.refused.is_empty() {
+                output::complain(format!("the change was refused for {}", output::queues(members.refused.len())));
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        Outcome::Criticality(criticality) => {
+            output.print(&criticality, |out| status::write_criticality(out, &criticality))?;
+            if criticality.is_critical {
+                return Ok(CRITICAL.into());
+            }
+        }
+        Outcome::Removal(_) | Outcome::Forcing(_) => bail!(output::UNEXPECTED),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,15 @@
-//! The cluster's status as text.
+//! The cluster's status, and whether a node can be spared, as text.
 
 use std::io::{self, Write};
 
-use leveret_server::operations::{GroupStatus, NodeDuty, NodeStatus, QueueStatus, ReplicaState, ReplicaStatus, Status};
+use leveret_server::operations::{
+    Criticality, GroupStatus, NodeDuty, NodeStatus, QueueStatus, ReplicaState, ReplicaStatus, Status,
+};
 
+use super::output::{write_line, write_queues};
 use crate::terminal::{printable, write_table};
 
-pub fn write(out: &mut impl Write, status: &Status, lists_all_queues: bool) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, status: &Status, lists_all_queues: bool) -> io::Result<()> {
     let Status { cluster, node, version, is_whole, nodes, metadata, queues } = status;
     let verdict = if *is_whole { "whole" } else { "not whole" };
     writeln!(
@@ -28,7 +31,7 @@ pub fn write(out: &mut impl Write, status: &Status, lists_all_queues: bool) -> i
     Ok(())
 }
 
-pub fn write_nodes(out: &mut impl Write, nodes: &[NodeStatus]) -> io::Result<()> {
+pub fn write_nodes(out: &mut dyn Write, nodes: &[NodeStatus]) -> io::Result<()> {
     let row = |node: &NodeStatus| {
         let duty = match node.duty {
             NodeDuty::Serving => "",
@@ -46,6 +49,15 @@ pub fn write_nodes(out: &mut impl Write, nodes: &[NodeStatus]) -> io::Result<()>
         ]
     };
     write_table(out, ["NODE", "STATE", "ADDRESS", "ZONE", "PROTOCOL", "LEADERS", "REPLICAS"], 4, nodes.iter().map(row))
+}
+
+pub fn write_criticality(out: &mut dyn Write, criticality: &Criticality) -> io::Result<()> {
+    let Criticality { node, is_critical, is_critical_for_metadata, queues } = criticality;
+    write_line(out, format!("Node {node} is {}quorum critical.", if *is_critical { "" } else { "not " }))?;
+    if *is_critical_for_metadata {
+        writeln!(out, "Without it, the metadata would have no majority.")?;
+    }
+    write_queues(out, "Without it, these queues would have no majority:", queues)
 }
 
 fn queue_row(QueueStatus { queue, kind, target_size, group }: &QueueStatus) -> [String; 7] {

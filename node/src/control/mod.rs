@@ -3,7 +3,9 @@
 mod client;
 mod folder;
 mod protocol;
+mod requests;
 mod server;
 
 pub use client::Client;
+pub use requests::Controls;
 pub use server::serve;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use leveret_engine::peer::Address;
 use leveret_server::operations::{Operation, Outcome};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,14 +12,25 @@ const VERSION: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    /// After a confirmed `Leave`, the node restarts.
     Operate(Operation),
+    /// A confirmed `CheckJoin`, after which the node restarts.
+    Join(Address),
+    Readiness,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response {
     Outcome(Outcome),
+    IsReady(bool),
     Error(String),
+}
+
+impl From<Result<Outcome, String>> for Response {
+    fn from(outcome: Result<Outcome, String>) -> Self {
+        outcome.map_or_else(Self::Error, Self::Outcome)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,15 +3,15 @@
 use std::io::{self, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use leveret_server::Node;
 
 use super::folder::{SocketFolder, socket_path};
 use super::protocol::{self, Request, Response};
+use super::requests::Controls;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -28,17 +28,17 @@ impl Drop for Serving {
     }
 }
 
-pub fn serve(data_dir: &Path, node: Arc<Node>) -> anyhow::Result<Serving> {
+pub fn serve(data_dir: &Path, controls: Controls) -> anyhow::Result<Serving> {
     let listen = || {
         let folder = SocketFolder::create(data_dir)?;
         let listener = folder.listen()?;
-        thread::Builder::new().name("control".to_owned()).spawn(move || accept(&listener, &node))?;
+        thread::Builder::new().name("control".to_owned()).spawn(move || accept(&listener, &Arc::new(controls)))?;
         io::Result::Ok(Serving(folder))
     };
     listen().with_context(|| format!("cannot listen on {}", socket_path(data_dir).display()))
 }
 
-fn accept(listener: &UnixListener, node: &Arc<Node>) {
+fn accept(listener: &UnixListener, controls: &Arc<Controls>) {
     let mut clients: Vec<thread::JoinHandle<()>> = Vec::new();
     for stream in listener.incoming() {
         let Ok(stream) = stream else {
@@ -50,18 +50,17 @@ fn accept(listener: &UnixListener, node: &Arc<Node>) {
             respond(&stream, &Response::Error(format!("the node is busy with {MAX_CLIENTS} other commands")));
             continue;
         }
-        let node = node.clone();
-        clients.extend(thread::Builder::new().name("control-client".to_owned()).spawn(move || attend(&stream, &node)));
+        let controls = controls.clone();
+        clients
+            .extend(thread::Builder::new().name("control-client".to_owned()).spawn(move || attend(&stream, &controls)));
     }
 }
 
-fn attend(stream: &UnixStream, node: &Node) {
-    let response = read_request(stream).and_then(|Request::Operate(operation)| {
-        let (reply, replied) = mpsc::channel();
-        node.operate(operation, move |outcome| _ = reply.send(outcome));
-        replied.recv().map_err(|_| "the node is stopping".to_owned())?
-    });
-    respond(stream, &response.map_or_else(Response::Error, Response::Outcome));
+fn attend(stream: &UnixStream, controls: &Controls) {
+    match read_request(stream) {
+        Ok(request) => controls.carry_out(request, |response| respond(stream, &response)),
+        Err(reason) => respond(stream, &Response::Error(reason)),
+    }
 }
 
 fn respond(stream: &UnixStream, response: &Response) {

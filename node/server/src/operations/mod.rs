@@ -22,7 +22,7 @@ type Attempt<T> = Result<T, String>;
 
 pub(crate) async fn operate(shard: &Rc<Shard>, operation: Operation) -> Attempt<Outcome> {
     if shard.view().metadata.roster().member(shard.me()).is_none() {
-        return Err("this node is not in a cluster yet; its log says what it is waiting for".to_owned());
+        return Err("this node is still starting, or waiting for its cluster; its log says more".to_owned());
     }
     match operation {
         Operation::Status => Ok(Outcome::Status(Survey::take(shard).await.status(shard))),

@@ -1,0 +1,151 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand};
+use leveret_config::{DEFAULT_PEER_PORT, NodeName};
+use leveret_engine::peer::Address;
+use leveret_server::operations::QueueName;
+
+use crate::serve::DEFAULT_DATA_DIR;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// The data directory of the node to ask
+    #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA_DIR, display_order = 100)]
+    pub(super) data_dir: PathBuf,
+    /// Print one JSON document instead of text
+    #[arg(long, global = true, display_order = 100)]
+    pub(super) json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the nodes, the metadata, and the queues that are not whole
+    Status {
+        /// List every queue, as --json always does
+        #[arg(long)]
+        queues: bool,
+    },
+    /// Have this node join another node's cluster, and set its own data aside
+    ///
+    /// The node must be alone, and have the cluster's secret. It restarts by itself, and the command waits for that.
+    Join {
+        /// Where a member listens for peers (port 25672 by default); in NAME@HOST[:PORT], only the address counts
+        #[arg(value_name = "HOST[:PORT]", value_parser = peer_address)]
+        address: Address,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Move this node's replicas to the others, and have it start afresh on its own
+    ///
+    /// Its classic queues are lost to the cluster. It restarts by itself, and the command waits for that.
+    Leave {
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Remove a node that is gone for good, with the queues that only it had
+    Forget {
+        /// Its name, as NAME@HOST
+        node: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Give a quorum queue or a stream a replica on a node
+    AddMember(Membership),
+    /// Take a quorum queue's or a stream's replica off a node
+    RemoveMember(Membership),
+    /// Give every quorum queue and stream a replica on a node; exits 1 if that is refused for any
+    Grow {
+        /// Its name, as NAME@HOST
+        node: String,
+        /// Only those with an even number of members
+        #[arg(long)]
+        only_even: bool,
+    },
+    /// Take every replica off a node; exits 1 if that is refused for any
+    Shrink {
+        /// Its name, as NAME@HOST
+        node: String,
+    },
+    /// Spread the leaders of quorum queues and streams evenly over the nodes
+    Rebalance,
+    /// Ready this node for maintenance: it hands its leaders over, and closes and refuses client connections
+    Drain,
+    /// Have this node serve again after `drain`, or call off a `leave`
+    Revive,
+    /// Say what would lose its majority if this node stopped; exits 69 if anything would
+    QuorumCritical,
+    /// Have a group that has lost its majority for good carry on from its best surviving replica
+    ///
+    /// Whatever only the lost nodes had is lost. Force the metadata first, which forgets every node that is down, and
+    /// then each queue that is left without a majority.
+    #[command(group(ArgGroup::new("subject").required(true).args(["queue", "metadata"])))]
+    Force {
+        /// A quorum queue or a stream
+        #[arg(long)]
+        queue: Option<String>,
+        /// The queue's virtual host
+        #[arg(long, default_value = "/", conflicts_with = "metadata")]
+        vhost: String,
+        /// The cluster's nodes, users and topology
+        #[arg(long)]
+        metadata: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+pub struct Consent {
+    /// Go ahead without asking; without this or a terminal, only the plan is printed
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Membership {
+    /// The queue's name
+    queue: String,
+    /// The node's name, as NAME@HOST
+    node: String,
+    /// The queue's virtual host
+    #[arg(long, default_value = "/")]
+    vhost: String,
+}
+
+impl Membership {
+    pub fn into_parts(self) -> (QueueName, String) {
+        (QueueName { vhost: self.vhost, name: self.queue }, self.node)
+    }
+}
+
+fn peer_address(text: &str) -> Result<Address, &'static str> {
+    let named = if text.contains('@') { text.to_owned() } else { format!("any@{text}") };
+    let at = |name: &str, port| Some(Address { host: name.parse::<NodeName>().ok()?.host().to_owned(), port });
+    // All of a bare IPv6 address is the host, so a port after one needs brackets.
+    let with_port = || {
+        let (name, port) = named.rsplit_once(':').filter(|(name, _)| name.ends_with(']') || !name.contains(':'))?;
+        at(name, port.parse().ok().filter(|port| *port != 0)?)
+    };
+    at(&named, DEFAULT_PEER_PORT).or_else(with_port).ok_or("expected the likes of db1, db1:25672, a@db1 or [::1]:25672")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_have_a_name_and_a_port() {
+        for (text, address) in
+            [("db1", "db1:25672"), ("a@db1:7", "db1:7"), ("::1", "[::1]:25672"), ("a@[::1]:7", "[::1]:7")]
+        {
+            assert_eq!(peer_address(text).unwrap().to_string(), address);
+        }
+        for text in ["", "a@", "db1:", "db1:0", "db1:65536", "a b", "10.0.0:7"] {
+            assert!(peer_address(text).is_err(), "{text}");
+        }
+    }
+}

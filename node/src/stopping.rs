@@ -1,0 +1,63 @@
+//! What the main thread does while the node runs: it waits for a reason to stop, and then for the shards.
+
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use leveret_server::Node;
+use signal_hook::consts::SIGHUP;
+use signal_hook::iterator::Signals;
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub enum Event {
+    Signal,
+    DepartureRecorded,
+    ShardEnded(anyhow::Result<()>),
+}
+
+pub enum Afterwards {
+    Exit,
+    Restart,
+}
+
+pub fn forward(mut signals: Signals, events: &Sender<Event>) {
+    // RabbitMQ ignores SIGHUP too, which log rotation scripts rely on.
+    signals.forever().filter(|signal| *signal != SIGHUP).for_each(|_| _ = events.send(Event::Signal));
+}
+
+/// A signal wins over a restart. The departure is then finished at the next start.
+pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<Afterwards> {
+    let (mut running, mut is_signalled, mut deadline) = (node.shards(), false, None::<Instant>);
+    while running > 0 {
+        let event = match deadline {
+            None => events.recv()?,
+            Some(deadline) => {
+                events.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok().with_context(|| {
+                    format!(
+                        "the disk kept the node from stopping cleanly within {STOP_TIMEOUT:?}; nothing that was \
+                         confirmed is lost"
+                    )
+                })?
+            }
+        };
+        match event {
+            Event::ShardEnded(outcome) => {
+                outcome?;
+                running -= 1;
+                continue;
+            }
+            Event::Signal if is_signalled => {
+                bail!("stopped at once by a second signal; nothing that was confirmed is lost")
+            }
+            Event::Signal => is_signalled = true,
+            Event::DepartureRecorded => {}
+        }
+        deadline.get_or_insert_with(|| {
+            tracing::info!("stopping");
+            node.stop();
+            Instant::now() + STOP_TIMEOUT
+        });
+    }
+    Ok(if is_signalled { Afterwards::Exit } else { Afterwards::Restart })
+}

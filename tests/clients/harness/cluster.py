@@ -50,6 +50,12 @@ def declare_on(node: Node, queue_type: str) -> str:
         return declare(channel, unique(queue_type), queue_type)
 
 
+def operate(node: Node, *arguments: str, stdin: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[str]:
+    """Runs `leveret cluster` on that node's data directory."""
+    command = [str(binary()), "cluster", *arguments, "--data-dir", str(node.data_dir)]
+    return subprocess.run(command, stdin=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False)
+
+
 class Cluster:
     """One node for each entry of `configs`, which holds its own keys. A node keeps its ports across restarts."""
 
@@ -99,6 +105,13 @@ class Cluster:
         for node in self.nodes:
             node.finish_start()
 
+    def unlist(self, *outsiders: Node) -> None:
+        """Before the first start. Each of these then runs alone, though with the cluster's secret."""
+        names = tuple(f"= {outsider.name}:" for outsider in outsiders)
+        for node in self.nodes:
+            unwanted = ("classic_config",) if node in outsiders else names
+            node.config = [line for line in node.config if not any(text in line for text in unwanted)]
+
     def restore(self) -> None:
         self.undo_faults()
         self.await_whole()
@@ -146,10 +159,7 @@ class Cluster:
             self._printed[node] = len(logs)
 
     def _run(self, node: Node, *arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [str(binary()), "cluster", *arguments, "--data-dir", str(node.data_dir), "--json"]
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
-        )
+        return operate(node, *arguments, "--json")
 
     @staticmethod
     def _secret_file(node: Node) -> Path:

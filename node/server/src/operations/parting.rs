@@ -13,19 +13,33 @@ use super::{Attempt, Errand, Forcing, QueueName, Removal, commit, node_called, q
 use crate::forming::ask_stranger;
 use crate::hosted_metadata::METADATA_LOG;
 use crate::mesh::{Question, Report};
+use crate::node::Home;
 use crate::shard::Shard;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
-fn removal(survey: &Survey, node: u64) -> Removal {
-    let only_there = survey.view.homes.values().filter(|home| home.definition.placement.members == [node]);
+/// `gone` holds the node, and any others that are forgotten with it.
+fn removal(survey: &Survey, node: u64, gone: &[u64]) -> Removal {
+    let is_lost = |home: &&Home| {
+        if home.definition.kind == QueueKind::Classic {
+            return home.is_on(node);
+        }
+        // A member that is down may yet come back with its replica. One that was only just added has nothing.
+        let group = survey.queue(home);
+        let has_entries = |member| {
+            group.replicas.iter().any(|(holder, replica)| *holder == member && replica.standing.last.is_some())
+        };
+        let may_have_it =
+            |member: u64| !gone.contains(&member) && (!survey.up.contains(&member) || has_entries(member));
+        home.is_on(node) && !group.goal.nodes().any(may_have_it)
+    };
     let stranded = survey.replicated().filter(|(home, group)| {
         home.is_on(node) && home.definition.placement.members != [node] && !group.has_majority_of(|voter| voter != node)
     });
     Removal {
         node: survey.roster().name_of(node).to_string(),
         is_done: false,
-        lost_queues: only_there.map(name_of).collect(),
+        lost_queues: survey.view.homes.values().filter(is_lost).map(name_of).collect(),
         stranded_queues: stranded.map(|(home, _)| name_of(home)).collect(),
     }
 }
@@ -45,7 +59,7 @@ pub async fn check_join(shard: &Rc<Shard>, address: Address) -> Attempt<Removal>
         Report::Member(founding) if founding.contacts.iter().any(|contact| contact.name == own.name) => {
             Err(format!("that cluster has a node called `{}` already; forget it there first", own.name))
         }
-        Report::Member(_) => Ok(removal(&survey, own.id)),
+        Report::Member(_) => Ok(removal(&survey, own.id, &[own.id])),
         Report::Refused(reason) => Err(format!("cannot join through {address}: {reason}")),
         _ => Err(format!("the node at {address} has no cluster yet")),
     }
@@ -56,8 +70,11 @@ pub async fn leave(shard: &Rc<Shard>, is_confirmed: bool) -> Attempt<Removal> {
     let other = survey.up.iter().copied().find(|node| *node != me).ok_or("no other node of the cluster is in reach")?;
     let classic =
         survey.view.homes.values().filter(|home| home.definition.kind == QueueKind::Classic && home.is_on(me));
-    let plan =
-        Removal { lost_queues: classic.map(name_of).collect(), stranded_queues: Vec::new(), ..removal(&survey, me) };
+    let plan = Removal {
+        lost_queues: classic.map(name_of).collect(),
+        stranded_queues: Vec::new(),
+        ..removal(&survey, me, &[me])
+    };
     if !is_confirmed {
         return Ok(plan);
     }
@@ -98,7 +115,7 @@ pub async fn forget(shard: &Rc<Shard>, name: &str, is_confirmed: bool) -> Attemp
     if is_confirmed {
         commit(shard, ClusterChange::Forget { node }).await?;
     }
-    Ok(Removal { is_done: is_confirmed, ..removal(&survey, node) })
+    Ok(Removal { is_done: is_confirmed, ..removal(&survey, node, &[node]) })
 }
 
 pub async fn force(shard: &Rc<Shard>, queue: Option<QueueName>, is_confirmed: bool) -> Attempt<Forcing> {
@@ -144,6 +161,9 @@ pub async fn force(shard: &Rc<Shard>, queue: Option<QueueName>, is_confirmed: bo
         last_index: replica.standing.last.map(|last| last.index),
         kept_messages: replica.standing.live_items.saturating_sub(replica.standing.missing_items),
         damaged_messages: replica.standing.missing_items,
-        forgotten: forgotten.iter().map(|node| Removal { is_done: is_confirmed, ..removal(&survey, *node) }).collect(),
+        forgotten: forgotten
+            .iter()
+            .map(|node| Removal { is_done: is_confirmed, ..removal(&survey, *node, &forgotten) })
+            .collect(),
     })
 }

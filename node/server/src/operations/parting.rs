@@ -53,9 +53,6 @@ pub async fn check_join(shard: &Rc<Shard>, address: Address) -> Attempt<Removal>
         return Err("this node has no cluster secret, so it cannot meet other nodes".to_owned());
     }
     match ask_stranger(shard, &address, Question::Enquire).await {
-        Report::Member(founding) if founding.contacts.iter().any(|contact| contact.id == own.id) => {
-            Err(format!("the node at {address} is this one; name a member of the cluster to join"))
-        }
         Report::Member(founding) if founding.contacts.iter().any(|contact| contact.name == own.name) => {
             Err(format!("that cluster has a node called `{}` already; forget it there first", own.name))
         }

@@ -1,6 +1,7 @@
 //! Whole nodes in the simulator. `LEVERET_SEEDS=N` runs more seeds, and `LEVERET_FIRST_SEED` says where to begin.
 
 mod alarms;
+mod cluster;
 mod crashes;
 mod damage;
 mod peers;

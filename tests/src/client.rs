@@ -32,6 +32,8 @@ pub struct Delivery {
 pub enum Incoming {
     Delivery(Delivery),
     Confirm { tag: u64, multiple: bool },
+    NotStored { tag: u64 },
+    Cancelled,
     Blocked(String),
     Unblocked,
     Declared { messages: u32 },
@@ -41,16 +43,20 @@ pub enum Incoming {
 pub struct Client {
     socket: SimSocket,
     input: Vec<u8>,
+    /// A delivery whose content has not all come, so that giving up on [`Client::next`] loses nothing.
+    partial: Option<(Delivery, Option<usize>)>,
 }
 
 impl Client {
     pub(crate) async fn open(socket: SimSocket) -> Result<Self, Ended> {
-        let mut client = Self { socket, input: Vec::new() };
+        let mut client = Self { socket, input: Vec::new(), partial: None };
         client.write(PROTOCOL_HEADER).await?;
         client.next().await?;
         let yes = Value::Bool(true);
-        let capabilities =
-            TableBuilder::default().with("connection.blocked", yes).with("authentication_failure_close", yes);
+        let capabilities = TableBuilder::default()
+            .with("connection.blocked", yes)
+            .with("authentication_failure_close", yes)
+            .with("consumer_cancel_notify", yes);
         let properties = TableBuilder::default().with("capabilities", Value::Table(capabilities.table()));
         let (client_properties, response) = (properties.table(), b"\0guest\0guest");
         client
@@ -137,15 +143,31 @@ impl Client {
         self.write(output.open()).await
     }
 
+    pub async fn delete(&mut self, queue: &str) -> Result<(), Ended> {
+        let queue = queue.as_bytes();
+        self.call(Method::QueueDelete { ticket: 0, queue, if_unused: false, if_empty: false, no_wait: false })
+            .await
+            .map(drop)
+    }
+
     pub async fn close_channel(&mut self) -> Result<(), Ended> {
         self.call(Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 }).await.map(drop)
     }
 
     pub async fn next(&mut self) -> Result<Incoming, Ended> {
         let text = |text: &[u8]| String::from_utf8_lossy(text).into_owned();
+        if self.partial.is_some() {
+            return self.content().await;
+        }
         Ok(match Method::decode(&self.frame(Kind::Method).await?).unwrap() {
-            Method::BasicDeliver { tag, redelivered, .. } => Incoming::Delivery(self.content(tag, redelivered).await?),
+            Method::BasicDeliver { tag, redelivered, .. } => {
+                self.partial =
+                    Some((Delivery { tag, is_redelivered: redelivered, stream_offset: None, body: Vec::new() }, None));
+                self.content().await?
+            }
             Method::BasicAck { tag, multiple } => Incoming::Confirm { tag, multiple },
+            Method::BasicNack { tag, .. } => Incoming::NotStored { tag },
+            Method::BasicCancel { .. } => Incoming::Cancelled,
             Method::ConnectionBlocked { reason } => Incoming::Blocked(text(reason)),
             Method::ConnectionUnblocked {} => Incoming::Unblocked,
             Method::QueueDeclareOk { messages, .. } => Incoming::Declared { messages },
@@ -156,19 +178,26 @@ impl Client {
         })
     }
 
-    async fn content(&mut self, tag: u64, is_redelivered: bool) -> Result<Delivery, Ended> {
-        let header = self.frame(Kind::Header).await?;
-        let (length, properties) = frame::parse_content_header(&header).unwrap();
-        let stream_offset =
-            match Properties::parse(properties).unwrap().headers.and_then(|headers| headers.get("x-stream-offset")) {
-                Some(Value::Integer(offset)) => Some(offset),
-                _ => None,
-            };
-        let mut body = Vec::new();
-        while body.len() < length as usize {
-            body.extend(self.frame(Kind::Body).await?);
+    async fn content(&mut self) -> Result<Incoming, Ended> {
+        loop {
+            if let Some((delivery, _)) = self.partial.take_if(|(delivery, length)| Some(delivery.body.len()) == *length)
+            {
+                return Ok(Incoming::Delivery(delivery));
+            }
+            let has_header = self.partial.as_ref().is_some_and(|(_, length)| length.is_some());
+            let payload = self.frame(if has_header { Kind::Body } else { Kind::Header }).await?;
+            let (delivery, length) = self.partial.as_mut().unwrap();
+            if has_header {
+                delivery.body.extend(payload);
+                continue;
+            }
+            let (body_bytes, properties) = frame::parse_content_header(&payload).unwrap();
+            *length = Some(body_bytes as usize);
+            let headers = Properties::parse(properties).unwrap().headers;
+            if let Some(Value::Integer(offset)) = headers.and_then(|headers| headers.get("x-stream-offset")) {
+                delivery.stream_offset = Some(offset);
+            }
         }
-        Ok(Delivery { tag, is_redelivered, stream_offset, body })
     }
 
     async fn frame(&mut self, kind: Kind) -> Result<Vec<u8>, Ended> {

@@ -3,6 +3,7 @@
 //! Internal to Leveret. Only the seam is replaced: the clock, the scheduler, the disks and the network.
 
 mod client;
+mod cluster;
 mod disk;
 mod ledger;
 mod machine;
@@ -11,8 +12,10 @@ mod network;
 mod node;
 mod ready;
 mod scheduler;
+mod trace;
 
 pub use client::{Client, Delivery, Ended, Incoming};
+pub use cluster::SimCluster;
 pub use disk::{Fault, SimDisk};
 pub use ledger::Ledger;
 pub use machine::Machine;

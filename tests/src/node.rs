@@ -2,10 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use leveret_broker::metadata::Hashing;
-use leveret_engine::seam::channel::Inbox;
+use leveret_engine::seam::{self, channel::Inbox};
+use leveret_server::operations::{Operation, Outcome};
 use leveret_server::{FirstStart, Listeners, Node, NodeError, Settings};
 
 use crate::net::{Port, SimDoorbell};
@@ -72,6 +74,23 @@ impl SimNode {
 
     pub async fn connect_from(&self, address: Ipv4Addr) -> Result<Client, Ended> {
         Client::open(self.port.connect(address)).await
+    }
+
+    /// Never returns if the node ends first.
+    pub async fn operate(&self, operation: Operation) -> Result<Outcome, String> {
+        let (reply, outcome) = mpsc::channel();
+        self.node.operate(operation, move |outcome| drop(reply.send(outcome)));
+        loop {
+            match outcome.try_recv() {
+                Ok(outcome) => return outcome,
+                Err(_) => seam::sleep(Duration::from_millis(5)).await,
+            }
+        }
+    }
+
+    /// What has stopped a shard that was not asked to stop.
+    pub fn failure(&self) -> Option<NodeError> {
+        self.outcomes.pop()?.err()
     }
 
     /// Ends the process, and with it any write in the middle.

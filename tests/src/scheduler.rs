@@ -17,7 +17,7 @@ use rand::{Rng, SeedableRng};
 use slab::Slab;
 
 use crate::ready::{LaneId, Ready, TaskId, TaskWaker};
-use crate::{Machine, Network, SimDisk};
+use crate::{Machine, Network, SimDisk, trace};
 
 /// A test that is still waiting after this much simulated time is stuck.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
@@ -63,6 +63,7 @@ pub fn random_below(limit: usize) -> usize {
 ///
 /// The test runs on the default machine, but is never frozen or killed with it.
 pub fn simulate<T: 'static>(seed: u64, test: impl AsyncFnOnce(Rc<Simulation>) -> T + 'static) -> (T, u64) {
+    trace::start();
     let simulation = Simulation::new(seed);
     let result = Rc::new(Cell::new(None));
     let (slot, argument) = (result.clone(), simulation.clone());
@@ -162,6 +163,7 @@ impl Simulation {
         let id = task.state.task;
         (id.serial, self.now.get().0).hash(&mut *self.history.borrow_mut());
         seam::enter(Some(task.lane.clone()));
+        trace::RUNNING_HOST.with_borrow_mut(|host| host.clone_from(&task.lane.machine.host));
         task.state.is_queued.store(false, Ordering::Relaxed);
         if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_pending() {
             self.tasks.borrow_mut()[id.slot] = Some(task);

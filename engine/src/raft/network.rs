@@ -209,15 +209,22 @@ impl Follower {
         let (window, mut timer) = (Rc::<Window>::default(), None);
         let filled = window.clone();
         let mut sending = Some(Box::pin(async move { self.send_all(requests, &filled).await }));
-        let mut has_failed = false;
+        let (mut has_failed, mut has_ended) = (false, false);
         stream::poll_fn(move |cx| {
             if let Some(Poll::Ready(outcome)) = sending.as_mut().map(|sending| sending.poll_unpin(cx)) {
                 (sending, has_failed) = (None, outcome.is_none());
             }
-            if sending.is_none() && window.sent.borrow().is_empty() {
-                return Poll::Ready(has_failed.then(|| Err(unreachable().into())));
+            let result = match sending.is_none() && window.sent.borrow().is_empty() {
+                true if has_ended || !has_failed => return Poll::Ready(None),
+                true => None,
+                false => ready!(self.poll_reply(&window, &mut timer, cx)),
+            };
+            // openraft reads a heartbeat's results to their end, so a failure must be the last.
+            if result.is_none() {
+                (sending, has_ended) = (None, true);
+                window.sent.take();
             }
-            self.poll_reply(&window, &mut timer, cx).map(|result| Some(result.ok_or_else(|| unreachable().into())))
+            Poll::Ready(Some(result.ok_or_else(|| unreachable().into())))
         })
     }
 

@@ -1,0 +1,14 @@
+//! Clusters of whole nodes.
+
+mod chaos;
+mod faults;
+mod traffic;
+
+use std::time::Duration;
+
+use leveret_engine::seam;
+use leveret_tests::random_below;
+
+async fn pause_up_to(milliseconds: usize) {
+    seam::sleep(Duration::from_micros(random_below(milliseconds * 1000) as u64)).await;
+}

@@ -15,6 +15,8 @@ use crate::shard::Shard;
 
 /// Leads are waited for until none has moved for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// An heir may lose its election, and an idle group holds no other by itself.
+const APPOINT_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 fn fit_to_lead(survey: &Survey, group: &GroupSurvey<'_>) -> Vec<u64> {
@@ -40,30 +42,38 @@ pub async fn rebalance(shard: &Rc<Shard>) -> Leaders {
             heirs.insert(home.definition.id, heir);
         }
     }
-    let errand = Errand::Appoint(heirs.clone().into_iter().collect());
-    join_all(survey.up.iter().map(|node| shard.ask(*node, Question::Errand(errand.clone())))).await;
-    await_moves(shard, heirs.len(), |queue, group| heirs.get(&queue).is_some_and(|heir| group.leader() != Some(*heir)))
-        .await
+    appoint(shard, &survey, heirs.clone().into_iter().collect()).await;
+    let is_unmoved =
+        |queue, group: &GroupSurvey<'_>| heirs.get(&queue).is_some_and(|heir| group.leader() != Some(*heir));
+    await_moves(shard, heirs.len(), &heirs, is_unmoved).await
+}
+
+async fn appoint(shard: &Rc<Shard>, survey: &Survey, heirs: Vec<(QueueId, u64)>) {
+    if !heirs.is_empty() {
+        let errand = Errand::Appoint(heirs);
+        join_all(survey.up.iter().map(|node| shard.ask(*node, Question::Errand(errand.clone())))).await;
+    }
 }
 
 pub async fn drain(shard: &Rc<Shard>) -> Attempt<Leaders> {
     let me = shard.me();
     let led = Survey::take(shard).await.replicated().filter(|(_, group)| group.leader() == Some(me)).count();
     commit(shard, ClusterChange::SetDuty { node: me, duty: Duty::Drained }).await?;
-    Ok(await_moves(shard, led, |_, group| group.leader() == Some(me)).await)
+    Ok(await_moves(shard, led, &BTreeMap::new(), |_, group| group.leader() == Some(me)).await)
 }
 
 pub async fn revive(shard: &Rc<Shard>) -> Attempt<Leaders> {
     commit(shard, ClusterChange::SetDuty { node: shard.me(), duty: Duty::Serving }).await?;
-    Ok(await_moves(shard, 0, |_, _| false).await)
+    Ok(await_moves(shard, 0, &BTreeMap::new(), |_, _| false).await)
 }
 
 async fn await_moves(
     shard: &Rc<Shard>,
     planned: usize,
+    heirs: &BTreeMap<QueueId, u64>,
     is_unmoved: impl Fn(QueueId, &GroupSurvey<'_>) -> bool,
 ) -> Leaders {
-    let (mut fewest, mut progress_at) = (usize::MAX, seam::now());
+    let (mut fewest, mut progress_at, mut appointed_at) = (usize::MAX, seam::now(), seam::now());
     loop {
         let survey = Survey::take(shard).await;
         let unmoved: Vec<_> =
@@ -77,6 +87,11 @@ async fn await_moves(
             let (moved, unmoved) =
                 (planned.saturating_sub(unmoved.len()), unmoved.iter().map(|(home, _)| name_of(home)).collect());
             return Leaders { moved, unmoved, nodes: survey.nodes() };
+        }
+        if seam::now() - progress_at.max(appointed_at) >= APPOINT_AGAIN_AFTER {
+            let waiting = unmoved.iter().filter_map(|(home, _)| heirs.get_key_value(&home.definition.id));
+            appoint(shard, &survey, waiting.map(|(queue, heir)| (*queue, *heir)).collect()).await;
+            appointed_at = seam::now();
         }
         seam::sleep(WATCH_INTERVAL).await;
     }

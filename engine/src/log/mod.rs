@@ -161,6 +161,12 @@ impl Log {
         self.core.data.borrow().state.applied.map_or(0, |applied| applied.index)
     }
 
+    /// Lets a restart come as far as the owner is now, even if it finds no majority. Does not wait for the disk.
+    pub fn remember_progress(&self) {
+        let applied = self.core.data.borrow().state.applied;
+        applied.into_iter().for_each(|position| _ = self.store.note(self.core.id, Content::Commit(position)));
+    }
+
     /// The owner's state as of the last checkpoint; empty for a new log. Entries after it come as events.
     pub fn snapshot(&self) -> Bytes {
         self.core.data.borrow().state.snapshot.clone()

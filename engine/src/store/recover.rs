@@ -66,7 +66,10 @@ impl Store {
 
         let logs = replayed.logs.into_iter().map(|(log_id, log)| {
             let core = LogCore::new(log.state, log.blocks);
-            core.data.borrow_mut().last_file_with_voids = Some(id).filter(|_| log.has_void_blocks);
+            let mut data = core.data.borrow_mut();
+            data.last_file_with_voids = Some(id).filter(|_| log.has_void_blocks);
+            data.commit_end = log.committed.and_then(|at| data.agreed_with(at)).map_or(0, |last| last.position.index + 1);
+            drop(data);
             (log_id, core)
         });
         let store = Rc::new(Self {

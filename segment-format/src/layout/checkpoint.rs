@@ -153,6 +153,10 @@ impl LogState {
         *self = Self { id, label, vote, runs, floor, is_in_doubt, tail: Vec::new(), ..state };
     }
 
+    pub fn live_or_in_tail(&self) -> Numbers {
+        self.tail.iter().fold(self.live.clone(), |live, entry| live | &entry.stored)
+    }
+
     /// What is live once the whole tail has been applied.
     pub fn live_after_tail(&self) -> Numbers {
         self.tail.iter().fold(self.live.clone(), |live, entry| (live | &entry.stored) - &entry.released)

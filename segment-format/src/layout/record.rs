@@ -38,6 +38,8 @@ pub enum Content {
     },
     /// The log's floor, which also ends any doubt.
     Floor(Option<Position>),
+    /// The log is committed as far as this entry, which a restart can then apply without asking a leader.
+    Commit(Position),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,7 @@ impl Record {
                 let Position { index, term, leader } = floor.unwrap_or_default();
                 (9, [floor.is_some().into(), 0], 0, [index, term, leader, 0])
             }
+            Content::Commit(Position { index, term, leader }) => (10, [0; 2], 0, [*index, *term, *leader, 0]),
         };
         out.put_slice(&[tag, if self.mirrored { MIRRORED } else { 0 }, detail[0], detail[1]]);
         out.put_u32_le(self.payload_bytes);
@@ -116,6 +119,7 @@ impl Record {
             7 => Content::Index,
             8 => Content::Install { kept_end: d },
             9 => Content::Floor((detail != 0).then_some(Position { index: a, term: b, leader: c })),
+            10 => Content::Commit(Position { index: a, term: b, leader: c }),
             _ => return None,
         };
         Some(Self { log, content, payload_bytes, payload_crc, mirrored: flags & MIRRORED != 0 })

@@ -65,6 +65,7 @@ pub struct ReplayedLog {
     pub blocks: BTreeMap<u64, PlacedBlock>,
     /// The journal also holds blocks whose numbers were taken back.
     pub has_void_blocks: bool,
+    pub committed: Option<Position>,
 }
 
 impl ReplayedLog {
@@ -247,6 +248,7 @@ impl State {
                 }
                 _ if !is_new => {}
                 Content::Floor(floor) => (log.state.floor, log.state.is_in_doubt) = (floor, false),
+                Content::Commit(position) => log.committed = Some(position),
                 Content::Vote(vote) => log.state.vote = Some(vote),
                 Content::Truncate { index } => truncate(&mut log.state, index),
                 Content::Label => {
@@ -264,8 +266,11 @@ impl State {
         damage.retain(|damage| !matches!(damage.harm, Harm::Entry { log, .. } if !logs.contains_key(&log)));
         for (&id, log) in logs {
             let mut missing = log.state.live_after_tail();
-            log.state.missing &= &missing;
-            log.blocks.retain(|_, block| missing.remove_range(block.header.numbers()) > 0);
+            // A replicated log's tail may yet be taken back, and then what it released is needed again.
+            let kept = if log.state.vote.is_some() { log.state.live_or_in_tail() } else { missing.clone() };
+            log.state.missing &= &kept;
+            log.blocks.retain(|_, block| kept.range_cardinality(block.header.numbers()) > 0);
+            log.blocks.values().for_each(|block| _ = missing.remove_range(block.header.numbers()));
             for run in &log.state.runs {
                 missing.remove_range(run.numbers.clone());
             }

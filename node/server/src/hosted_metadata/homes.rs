@@ -72,10 +72,11 @@ impl Homes {
         let known_store = before.as_ref().map(|home| home.store).or(found.as_ref().map(|log| log.store));
         let home =
             Home { store: known_store.unwrap_or_else(|| self.choose_shard(&definition, local)), vhost, definition };
-        let (shard, placement) = (self.node.shard_of_store(home.store), &home.definition.placement);
+        let shard = self.node.shard_of_store(home.store);
         let has_moved = match &before {
             Some(before) => before.is_on(me) || home.is_on(me),
-            None => found.is_some() != home.is_on(me) && (found.is_some() || placement.members != placement.founders),
+            // A queue that is new to this node need not be new to the others.
+            None => found.is_some() != home.is_on(me),
         };
         let is_replicated = home.definition.kind != QueueKind::Classic;
         if has_moved && is_replicated || found.is_some_and(|log| log.needs_owner) {

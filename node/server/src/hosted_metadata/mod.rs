@@ -221,6 +221,9 @@ impl HostedMetadata {
         let have_peers_changed = self.update_peers();
         self.shard.node.publish(self.view.clone());
         self.follow_roster(before.roster(), have_peers_changed);
+        if !self.view.peers.is_empty() {
+            self.log.remember_progress();
+        }
         let index = self.log.applied_index();
         self.shard.tell_peers(|| Message::Applied(index));
         if !self.letters.is_empty() {

@@ -68,7 +68,8 @@ impl Store {
             let core = LogCore::new(log.state, log.blocks);
             let mut data = core.data.borrow_mut();
             data.last_file_with_voids = Some(id).filter(|_| log.has_void_blocks);
-            data.commit_end = log.committed.and_then(|at| data.agreed_with(at)).map_or(0, |last| last.position.index + 1);
+            data.commit_end =
+                log.committed.and_then(|at| data.agreed_with(at)).map_or(0, |last| last.position.index + 1);
             drop(data);
             (log_id, core)
         });

@@ -1,8 +1,11 @@
 //! Clusters of whole nodes.
 
 mod chaos;
+mod failover;
 mod faults;
+mod forming;
 mod traffic;
+mod upgrades;
 
 use std::time::Duration;
 

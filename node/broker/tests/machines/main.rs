@@ -3,6 +3,7 @@
 mod codecs;
 mod hosted_queue;
 mod metadata;
+mod placement;
 mod queue;
 mod topics;
 

@@ -118,4 +118,6 @@ def run(cluster: Cluster, queues: int, busy: int) -> None:
             channel.basic_publish("", name, b"x")
             waits.append(time.monotonic() - began)
     waits.sort()
-    print(f"{len(waits)} idle queues of the dead node confirm: median {waits[len(waits) // 2]:.3f} s, worst {waits[-1]:.3f} s")
+    print(
+        f"{len(waits)} idle queues of the dead node confirm: median {waits[len(waits) // 2]:.3f} s, worst {waits[-1]:.3f} s"
+    )

@@ -31,5 +31,5 @@ def run(cluster: Cluster, seconds: int) -> None:
     ]
     reports = [load.communicate()[0] for load in loads]
     assert all(load.returncode == 0 for load in loads), "a load generator failed"
-    confirmed = sum(json.loads(report)["confirmed"] for report in reports)
+    confirmed = sum(json.loads(report)["confirmed"]["messages"] for report in reports)
     print(f"{confirmed} messages in {seconds} s, {confirmed // seconds} a second; {terms(cluster) - before} elections")

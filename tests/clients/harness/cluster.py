@@ -59,7 +59,13 @@ def operate(node: Node, *arguments: str, stdin: int = subprocess.DEVNULL) -> sub
 class Cluster:
     """One node for each entry of `configs`, which holds its own keys. A node keeps its ports across restarts."""
 
-    def __init__(self, home: Path, configs: Sequence[Mapping[str, object]] = ({}, {}, {}), relayed: bool = False):
+    def __init__(
+        self,
+        home: Path,
+        configs: Sequence[Mapping[str, object]] = ({}, {}, {}),
+        relayed: bool = False,
+        common: Mapping[str, object] = SMALL_NODE,
+    ):
         self._cleanup = contextlib.ExitStack()
         self.nodes = [Node(home / f"n{number}") for number in range(len(configs))]
         self.peer_ports = {node: self._cleanup.enter_context(reserved_port()) for node in self.nodes}
@@ -80,7 +86,7 @@ class Cluster:
                 "distribution.listener.port_range.min": self.peer_ports[node],
                 "cluster_secret_file": self._secret_file(node),
             }
-            node.config = [f"{key} = {value}" for key, value in {**SMALL_NODE, **members, **peering, **own}.items()]
+            node.config = [f"{key} = {value}" for key, value in {**common, **members, **peering, **own}.items()]
             self.set_secrets(node, self.secret)
             self._cleanup.callback(shutil.rmtree, node.data_dir, ignore_errors=True)
             self._cleanup.callback(node.close)

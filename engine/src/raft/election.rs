@@ -80,7 +80,8 @@ impl Group {
             duties.wants_leader.set(false);
             return None;
         }
-        if duties.wants_leader.get() {
+        let has_waited = duties.wants_leader.get();
+        if has_waited {
             self.wait_for_turn().await;
         }
         let was_asked = duties.should_look.take();
@@ -89,6 +90,11 @@ impl Group {
         let own = self.standing();
         let has_leader = own.role == Role::Leading || standings.iter().any(|(_, other)| other.role == Role::Leading);
         let needs_leader = duties.wants_leader.get() || was_asked && self.needs_repair_by_leader(&own, &standings);
+        if needs_leader && !has_leader && !has_waited {
+            duties.wants_leader.set(true);
+            duties.should_look.update(|should| should || !is_settled);
+            return Some(Duration::ZERO);
+        }
         let has_won = !has_leader && needs_leader && self.campaign(&own, &standings).await;
         duties.is_heir.set(false);
         duties.wants_leader.set(needs_leader && !has_leader && !has_won);

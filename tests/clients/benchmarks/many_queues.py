@@ -117,7 +117,5 @@ def run(cluster: Cluster, queues: int, busy: int) -> None:
             began = time.monotonic()
             channel.basic_publish("", name, b"x")
             waits.append(time.monotonic() - began)
-    waits.sort()
-    print(
-        f"{len(waits)} idle queues of the dead node confirm: median {waits[len(waits) // 2]:.3f} s, worst {waits[-1]:.3f} s"
-    )
+    median, worst = sorted(waits)[len(waits) // 2], max(waits)
+    print(f"{len(waits)} idle queues of the dead node confirm: median {median:.3f} s, worst {worst:.3f} s")

@@ -117,7 +117,7 @@ fn a_node_that_restarts_alone_still_knows_the_last_change() {
 fn short_lived_queues_go_only_when_their_clients_have_been_away_for_long() {
     simulate(1, async |simulation| {
         let cluster = SimCluster::formed(&simulation, 3).await;
-        let declare = |queue, exclusive| Method::QueueDeclare {
+        let declare = |queue: &'static [u8], exclusive: bool| Method::QueueDeclare {
             ticket: 0,
             queue,
             passive: false,

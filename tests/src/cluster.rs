@@ -98,6 +98,21 @@ impl SimCluster {
         }
     }
 
+    /// No group may go on working, or talking, once it has nothing to do.
+    pub async fn require_rest(&self, asked: usize) {
+        let mut restless = Vec::new();
+        for _ in 0..10 {
+            seam::sleep(Duration::from_secs(3)).await;
+            let Status { metadata, queues, .. } = self.status(asked).await.expect("it is a member");
+            let groups = queues.into_iter().map(|queue| (queue.queue.name, queue.group));
+            restless = groups.chain([(String::new(), metadata)]).filter(|(_, group)| !group.is_at_rest).collect();
+            if restless.is_empty() {
+                return;
+            }
+        }
+        panic!("these never come to rest: {restless:?}");
+    }
+
     /// Until every running node says that the cluster is whole, and counts just those.
     pub async fn await_whole(&self) -> Status {
         let deadline = seam::now() + REPAIR_PATIENCE;

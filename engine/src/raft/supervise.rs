@@ -63,6 +63,11 @@ impl Group {
         has_heir
     }
 
+    /// Whether it runs no task, and so costs nothing but memory.
+    pub fn is_at_rest(&self) -> bool {
+        !self.duties.is_running.get() && !self.is_repairing.get()
+    }
+
     pub(super) fn poke(self: &Rc<Self>) {
         self.duties.is_poked.set(true);
         self.duties.poked.wake();

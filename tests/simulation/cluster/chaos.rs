@@ -90,6 +90,8 @@ async fn chaos(simulation: Rc<Simulation>) {
     cluster.kill(absent);
     join_all(queues.iter().map(async |queue| queue.audit(cluster.connect(victim).await.unwrap()).await)).await;
     cluster.start(absent);
+    cluster.await_whole().await;
+    cluster.require_rest(victim).await;
     if random_below(8) == 0 {
         require_space_back(&cluster).await;
     }
@@ -97,7 +99,6 @@ async fn chaos(simulation: Rc<Simulation>) {
 
 async fn require_space_back(cluster: &SimCluster) {
     cluster.connect(0).await.unwrap().delete("stream").await.unwrap();
-    cluster.await_whole().await;
     pass_seconds(90).await;
     for machine in &cluster.machines {
         let sizes = machine.disk.image().into_iter().filter(|(path, _)| !path.to_string_lossy().contains("damaged"));

@@ -181,3 +181,29 @@ fn one_nodes_alarm_blocks_the_publishers_of_all_until_it_clears_or_the_node_goes
         assert_eq!(client.next().await, Ok(Incoming::Unblocked));
     });
 }
+
+#[test]
+fn idle_groups_come_to_rest_while_a_node_is_down_and_after_it_is_back() {
+    for seed in seeds(4) {
+        simulate(seed, async |simulation| {
+            let cluster = SimCluster::formed(&simulation, 3).await;
+            for number in 0..12 {
+                let (mut client, name) = (cluster.connect(number % 3).await.unwrap(), format!("q{number}"));
+                client.declare(&name, Some("quorum")).await.unwrap();
+                client.publish(&name, b"kept", true).await.unwrap();
+                client.next().await.unwrap();
+            }
+            cluster.require_rest(0).await;
+            for is_clean in [false, true] {
+                match is_clean {
+                    true => cluster.take_down(2).unwrap().stop().await,
+                    false => cluster.kill(2),
+                }
+                cluster.require_rest(0).await;
+                cluster.start(2);
+                cluster.await_whole().await;
+                cluster.require_rest(0).await;
+            }
+        });
+    }
+}

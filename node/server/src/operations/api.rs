@@ -117,6 +117,8 @@ pub struct GroupStatus {
     pub term: u64,
     pub has_majority: bool,
     pub is_whole: bool,
+    /// No replica has had anything to do for a moment, so the group sends nothing.
+    pub is_at_rest: bool,
     pub replicas: Vec<ReplicaStatus>,
 }
 

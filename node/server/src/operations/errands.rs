@@ -30,6 +30,7 @@ pub struct Replica {
     pub standing: Standing,
     /// The latest in its log.
     pub members: Members,
+    pub is_at_rest: bool,
 }
 
 pub async fn run_on_node(shard: &Rc<Shard>, errand: Errand) -> Report {
@@ -45,7 +46,12 @@ pub async fn run_on_shard(shard: &Rc<Shard>, errand: Errand) -> Report {
             let view = shard.view();
             for log in view.homes.keys().map(|queue| LogId(queue.0)).chain([METADATA_LOG]) {
                 let Some(group) = group_here(shard, log) else { continue };
-                replicas.push(Replica { log, standing: group.standing(), members: group.members() });
+                replicas.push(Replica {
+                    log,
+                    standing: group.standing(),
+                    members: group.members(),
+                    is_at_rest: group.is_at_rest(),
+                });
                 if replicas.len() % REPLICAS_PER_TURN == 0 {
                     seam::yield_now().await;
                 }

@@ -148,7 +148,14 @@ impl Survey {
                 let (is_up, node) = (self.up.contains(&node), self.roster().name_of(node).to_string());
                 let state = if is_up { ReplicaState::InSync } else { ReplicaState::Down };
                 let replicas = vec![ReplicaStatus { node: node.clone(), state, is_voter: true, last_index: None }];
-                GroupStatus { leader: is_up.then_some(node), term: 0, has_majority: is_up, is_whole: is_up, replicas }
+                GroupStatus {
+                    leader: is_up.then_some(node),
+                    term: 0,
+                    has_majority: is_up,
+                    is_whole: is_up,
+                    is_at_rest: true,
+                    replicas,
+                }
             }
             _ => self.queue(home).status(),
         };
@@ -210,6 +217,7 @@ impl GroupSurvey<'_> {
             leader: self.leader().map(|leader| roster.name_of(leader).to_string()),
             term: self.replicas.iter().filter_map(|(_, replica)| Some(replica.standing.vote?.term)).max().unwrap_or(0),
             has_majority: self.has_majority_of(|_| true),
+            is_at_rest: self.replicas.iter().all(|(_, replica)| replica.is_at_rest),
             is_whole: is_agreed
                 && self.goal.is_met_by(&self.members)
                 && replicas.iter().all(|replica| replica.state == ReplicaState::InSync),

@@ -42,6 +42,8 @@ def report_idle(cluster: Cluster, when: str) -> None:
     for node, spent in zip(cluster.nodes, before, strict=True):
         share = (cpu_seconds(node) - spent) / IDLE_SECONDS
         print(f"idle {when}, {node.name}: {share:.1%} of a core, {resident_mib(node)} MiB")
+    restless = [queue for queue in cluster.command(cluster.nodes[0], "status")["queues"] if not queue["is_at_rest"]]
+    assert not restless, f"{len(restless)} queues are still at work, such as {restless[:3]}"
 
 
 def report_restart(node: Node, queue: str, how: str) -> None:

@@ -30,7 +30,7 @@ pub struct Founding {
     pub cluster: u64,
     /// The metadata's first members.
     pub founders: Vec<Profile>,
-    /// Whom to dial until the metadata has arrived.
+    /// The members that were up: whom to dial until the metadata has arrived.
     pub contacts: Vec<Profile>,
 }
 
@@ -131,7 +131,14 @@ pub fn introduce(shard: &Shard) -> Report {
         let seeds = if shard.node.settings.cluster.must_join { Vec::new() } else { listed_names(shard) };
         return Report::Unaffiliated { profile: shard.node.profile(), seeds };
     };
-    let contacts = shard.view().peers.iter().cloned().chain([shard.node.profile()]).collect();
+    let contacts = shard
+        .view()
+        .peers
+        .iter()
+        .filter(|peer| shard.can_reach(peer.id))
+        .cloned()
+        .chain([shard.node.profile()])
+        .collect();
     Report::Member(Founding { contacts, ..founding.clone() })
 }
 

@@ -51,7 +51,7 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
     let (node, progress) = (&shard.node, &shard.progress);
     let directory = DataDirectory::open(&node.settings.data_directory, node.shards()).await?;
     let metadata_store = open_store(shard, &directory, directory.metadata_folder(), true).await?;
-    node.identity.get_or_init(|| Identity { id: directory.raft_id(), boot: metadata_store.term() });
+    node.identity.get_or_init(|| Identity::new(directory.raft_id(), metadata_store.term()));
     shard.broadcast(|| Letter::Step(Step::OpenStores(directory.clone())));
     open_stores(shard).await?;
     progress.until(|progress| progress.found_logs.borrow().len() == node.shards()).await;

@@ -10,7 +10,7 @@ use leveret_broker::queue::{ChannelId, Notice, Request};
 use leveret_broker::{Name, Refusal, Unreadable};
 use leveret_engine::StoreError;
 use leveret_engine::peer::Hello;
-use leveret_engine::seam::{Doorbell, Listener, Mailbox, Socket};
+use leveret_engine::seam::{self, Doorbell, Listener, Mailbox, Socket};
 use leveret_protocols::amqp091;
 use rpds::RedBlackTreeMapSync;
 
@@ -46,6 +46,13 @@ pub struct Identity {
     pub id: u64,
     /// Raised at each start.
     pub boot: u64,
+}
+
+impl Identity {
+    /// The random bits tell apart two runs that began from copies of one directory.
+    pub fn new(id: u64, starts: u64) -> Self {
+        Self { id, boot: starts << 24 | seam::random() >> 40 }
+    }
 }
 
 /// Where on this node a queue lives, or would live if it had a replica here.

@@ -57,3 +57,21 @@ fn a_second_node_of_the_same_name_is_not_taken_for_a_wiped_one() {
         assert!(cluster.status(1).await.unwrap().is_whole);
     });
 }
+
+#[test]
+fn a_node_started_from_an_old_copy_of_its_disk_is_turned_away() {
+    simulate(1, async |simulation| {
+        let cluster = SimCluster::formed(&simulation, 3).await;
+        cluster.kill(2);
+        let copy = cluster.machines[2].disk.image();
+        for _ in 0..2 {
+            cluster.start(2);
+            pass_seconds(2).await;
+            cluster.kill(2);
+        }
+        cluster.machines[2].disk.restore(&copy);
+        cluster.start(2);
+        pass_seconds(10).await;
+        assert!(!cluster.status(0).await.unwrap().nodes[2].is_up);
+    });
+}

@@ -84,6 +84,7 @@ impl Metadata {
                     placement.members.retain(|member| keeps_it || *member != node);
                 });
             }
+            ClusterChange::Forget { node } if self.roster.forgotten.contains(&node) => {}
             ClusterChange::Forget { node } => {
                 self.member_mut(node)?;
                 self.require_another_than(node)?;

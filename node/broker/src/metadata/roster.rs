@@ -71,9 +71,25 @@ impl Roster {
         self.member(id).map_or_else(|| format!("former node {id:016x}").into(), |member| member.profile.name.clone())
     }
 
+    /// The oldest members, taken from each zone in turn.
     pub fn metadata_voters(&self) -> Vec<u64> {
-        let staying = self.members.iter().filter(|member| member.duty != Duty::Leaving);
-        staying.map(|member| member.profile.id).take(MAX_METADATA_VOTERS).collect()
+        let mut staying: Vec<(usize, &Profile)> = Vec::new();
+        for Member { profile, .. } in self.members.iter().filter(|member| member.duty != Duty::Leaving) {
+            staying.push((staying.iter().filter(|(_, older)| older.zone == profile.zone).count(), profile));
+        }
+        staying.sort_by_key(|(older_in_zone, _)| *older_in_zone);
+        staying.into_iter().map(|(_, profile)| profile.id).take(MAX_METADATA_VOTERS).collect()
+    }
+
+    /// A node that has run since this directory was copied has given votes and serials that the copy knows nothing of.
+    pub fn check_boot(&self, id: u64, boot: u64) -> Result<(), Refusal> {
+        match self.member(id).filter(|member| member.last_command.0 > boot) {
+            None => Ok(()),
+            Some(member) => Err(Code::NotAllowed.because(format!(
+                "node `{}` runs on an old copy of its data directory; start it with an empty one, and it is rebuilt",
+                member.profile.name
+            ))),
+        }
     }
 
     /// Why a node with this id and version may not take part, if it may not.

@@ -205,6 +205,13 @@ impl Queue {
         self.contents.delivered_end = self.contents.delivered_end.max(self.horizon.committed);
     }
 
+    /// The group was forced to go on without entries that may have raised the horizon over any message.
+    pub fn suspect_all(&mut self) {
+        if self.definition.kind != QueueKind::Stream {
+            self.contents.delivered_end = self.contents.last_batch.end;
+        }
+    }
+
     /// Leaves a tombstone for messages that cannot be read.
     pub fn forget(&mut self, lost: &Numbers) {
         self.contents.forget(lost);

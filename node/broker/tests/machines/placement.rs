@@ -103,3 +103,10 @@ fn a_command_that_comes_twice_or_late_has_no_effect() {
     };
     assert_eq!([submit(2, "a"), submit(2, "a"), submit(1, "b"), submit(3, "c")], [true, false, false, true]);
 }
+
+#[test]
+fn the_metadatas_five_voters_spread_over_zones() {
+    let zones = ["a", "a", "a", "a", "b", "b", "c"];
+    let metadata = cluster_of((1..).zip(zones).map(|(id, zone)| profile(id, Some(zone))).collect());
+    assert_eq!(metadata.roster().metadata_voters(), [1, 5, 7, 2, 6]);
+}

@@ -29,7 +29,9 @@ pub fn metadata_goal(roster: &Roster) -> Goal {
 }
 
 pub fn first_goal(founding: &Founding) -> Goal {
-    let members = founding.founders.iter().map(|profile| Member { profile: profile.clone(), ..Member::default() });
+    // Ids are all that the founders are sure to agree on.
+    let member = |id| Member { profile: Profile { id, ..Profile::default() }, ..Member::default() };
+    let members = founding.founders.iter().map(|founder| member(founder.id));
     metadata_goal(&Roster { members: members.collect(), ..Roster::default() })
 }
 

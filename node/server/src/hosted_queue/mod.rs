@@ -41,6 +41,8 @@ pub enum ToQueue {
     LookAround,
     /// Passes the lead to this node, or else to any that serves.
     HandOver(Option<u64>),
+    /// Its group is about to be forced.
+    Forced,
     NotDeleted(Refusal),
     Deleted,
     Stop,
@@ -72,6 +74,7 @@ struct Host {
     settlement_timer: Option<Sleep>,
     orphan_timer: Option<Sleep>,
     are_settlements_overdue: bool,
+    was_forced: bool,
     is_stopping: bool,
     is_deleted: bool,
     has_asked_for_deletion: bool,
@@ -118,6 +121,7 @@ impl Host {
             settlement_timer: None,
             orphan_timer: None,
             are_settlements_overdue: false,
+            was_forced: false,
             is_stopping: false,
             is_deleted: false,
             has_asked_for_deletion: false,
@@ -186,6 +190,9 @@ impl Host {
             }
             Event::Leading => {
                 self.queue.borrow_mut().lead(self.log.live(), self.log.last_batch());
+                if std::mem::take(&mut self.was_forced) {
+                    self.queue.borrow_mut().suspect_all();
+                }
                 self.log.group().and(self.log.reign()).into_iter().for_each(|reign| self.summon(reign));
             }
             Event::Following => self.follow(),
@@ -215,6 +222,7 @@ impl Host {
                 self.log.group().inspect(|group| group.look_around());
             }
             ToQueue::HandOver(heir) => self.begin_leaving(heir),
+            ToQueue::Forced => self.was_forced = true,
             ToQueue::NotDeleted(refusal) => {
                 self.has_asked_for_deletion = false;
                 self.queue.borrow_mut().reprieve(&refusal, &mut self.outbox);

@@ -29,10 +29,12 @@ impl Shard {
 
     pub fn admit(&self, hello: &Hello) -> Result<(), String> {
         if hello.id == self.me() {
-            return Err(format!("node `{}` has the same data directory as this one, or a copy of it", hello.name));
+            return Err(format!("node `{}` is this one, or runs on a copy of its data directory", hello.name));
         }
-        let welcome = self.view().metadata.roster().check_welcome(hello.id, &hello.name, hello.versions.newest);
-        welcome.map_err(|refusal| refusal.reason)
+        let view = self.view();
+        let roster = view.metadata.roster();
+        let welcome = roster.check_welcome(hello.id, &hello.name, hello.versions.newest);
+        welcome.and_then(|()| roster.check_boot(hello.id, hello.boot)).map_err(|refusal| refusal.reason)
     }
 
     pub fn me(&self) -> u64 {

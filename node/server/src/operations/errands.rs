@@ -69,6 +69,7 @@ pub async fn run_on_shard(shard: &Rc<Shard>, errand: Errand) -> Report {
         }
         Errand::Force(log) => {
             if let Some(group) = group_here(shard, log) {
+                shard.hosts.tell(QueueId(log.0), ToQueue::Forced);
                 group.force().await;
             }
         }

@@ -54,7 +54,7 @@ pub async fn check_join(shard: &Rc<Shard>, address: Address) -> Attempt<Removal>
     }
     match ask_stranger(shard, &address, Question::Enquire).await {
         Report::Member(founding) if founding.contacts.iter().any(|contact| contact.name == own.name) => {
-            Err(format!("that cluster has a node called `{}` already; forget it there first", own.name))
+            Err(format!("a running node of that cluster is called `{}` already", own.name))
         }
         Report::Member(_) => Ok(removal(&survey, own.id, &[own.id])),
         Report::Refused(reason) => Err(format!("cannot join through {address}: {reason}")),

@@ -78,6 +78,7 @@ impl Group {
         let duties = &self.duties;
         if duties.wants_leader.get() && !duties.should_look.get() && self.standing().role == Role::Leading {
             duties.wants_leader.set(false);
+            duties.is_heir.set(false);
             return None;
         }
         let has_waited = duties.wants_leader.get();
@@ -85,6 +86,7 @@ impl Group {
             self.wait_for_turn().await;
         }
         let was_asked = duties.should_look.take();
+        duties.is_heir.update(|is_heir| is_heir && !has_waited);
         let standings = self.poll_others().await;
         let is_settled = self.settle_doubts(&standings).await & self.leave_if_removed(&standings).await;
         let own = self.standing();
@@ -96,8 +98,8 @@ impl Group {
             return Some(Duration::ZERO);
         }
         let has_won = !has_leader && needs_leader && self.campaign(&own, &standings).await;
-        duties.is_heir.set(false);
-        duties.wants_leader.set(needs_leader && !has_leader && !has_won);
+        // An heir that was named during the poll may have heard the old leader say that it still leads.
+        duties.wants_leader.set(duties.is_heir.get() || needs_leader && !has_leader && !has_won);
         if is_settled && !duties.wants_leader.get() {
             duties.failed_looks.set(0);
             return None;
@@ -218,6 +220,8 @@ impl Group {
             drop(self.call(caught_up().unwrap_or(heirs[0]), Call::Urge { is_heir: true }));
             self.abstains_until.set(seam::now() + RELUCTANCE);
             self.resign();
+            // Should the heir fail, a change of members must not be left half done.
+            self.look_around();
         }
     }
 }

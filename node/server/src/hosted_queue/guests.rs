@@ -46,7 +46,7 @@ impl Host {
                 self.log.group().filter(|_| self.leaving.is_none()).inspect(|group| group.seek_leader());
             }
             (ToHost::Begin { serial, .. }, _) if self.reign_for(purpose).is_none() => {
-                visit.into_iter().for_each(|visit| drop(self.end_visit(visit)));
+                visit.and_then(|visit| self.end_visit(visit));
                 self.answer(from, purpose, ToProxy::Dismissed(serial));
             }
             (ToHost::Begin { sender, serial, holdings }, _) => {
@@ -58,7 +58,7 @@ impl Host {
             {
                 self.queue.borrow_mut().handle(ChannelId { visit, ..channel }, request, &mut self.outbox);
             }
-            (ToHost::End, Some(visit)) => drop(self.end_visit(visit)),
+            (ToHost::End, Some(visit)) => _ = self.end_visit(visit),
             (ToHost::Present { reign, shard, shards }, _) if self.log.reign() == Some(reign) => {
                 let Some(RollCall { awaited, .. }) = &mut self.roll_call else { return };
                 awaited.entry(from.node).and_modify(|present| _ = present.insert(shard));

@@ -13,8 +13,9 @@ from harness.cluster import Cluster, channel_on
 from harness.node import Node
 
 DECLARERS = 6
-SETTLE_SECONDS = 15
-IDLE_SECONDS = 20
+SETTLE_SECONDS = 5
+# Long enough to take in the compression of segments that have gone cold.
+IDLE_SECONDS = 120
 BUSY_INTERVAL_SECONDS = 0.02
 IDLE_SAMPLES = 200
 
@@ -35,13 +36,13 @@ def declare(node: Node, names: list[str]) -> None:
             channel.basic_publish("", name, b"x" * 100)
 
 
-def report_idle(cluster: Cluster, when: str) -> None:
+def report_idle(cluster: Cluster) -> None:
     time.sleep(SETTLE_SECONDS)
     before = [cpu_seconds(node) for node in cluster.nodes]
     time.sleep(IDLE_SECONDS)
     for node, spent in zip(cluster.nodes, before, strict=True):
         share = (cpu_seconds(node) - spent) / IDLE_SECONDS
-        print(f"idle {when}, {node.name}: {share:.1%} of a core, {resident_mib(node)} MiB")
+        print(f"idle, {node.name}: {share:.1%} of a core, {resident_mib(node)} MiB")
     restless = [queue for queue in cluster.command(cluster.nodes[0], "status")["queues"] if not queue["is_at_rest"]]
     assert not restless, f"{len(restless)} queues are still at work, such as {restless[:3]}"
 
@@ -92,7 +93,6 @@ def run(cluster: Cluster, queues: int, busy: int) -> None:
     with ThreadPoolExecutor(DECLARERS) as pool:
         list(pool.map(declare, cluster.nodes * 2, idle))
     print(f"{queues} queues declared, each with a message, in {time.monotonic() - began:.1f} s")
-    report_idle(cluster, "at first")
 
     third.kill()
     report_restart(third, idle[2][0], "SIGKILL")
@@ -100,7 +100,7 @@ def run(cluster: Cluster, queues: int, busy: int) -> None:
     third.stop()
     report_restart(third, idle[2][1], "SIGTERM")
     cluster.await_whole()
-    report_idle(cluster, "after the restarts")
+    report_idle(cluster)
 
     declare(first, busy_names)
     traffic = BusyQueues(second, busy_names)

@@ -61,6 +61,10 @@ async fn chaos(simulation: Rc<Simulation>) {
     let strike = async || {
         while seam::now() < end {
             pause_up_to(1500).await;
+            // So that the fault finds messages at every stage of their way.
+            queues[random_below(queues.len())].rush();
+            queues[0].rush();
+            pause_up_to(5).await;
             faults.strike().await;
         }
     };
@@ -109,7 +113,7 @@ async fn require_space_back(cluster: &SimCluster) {
 
 #[test]
 fn the_guarantees_hold_through_faults_of_every_kind() {
-    let failed: Vec<u64> = seeds(60).filter(|seed| catch_unwind(|| simulate(*seed, chaos)).is_err()).take(20).collect();
+    let failed: Vec<u64> = seeds(120).filter(|seed| catch_unwind(|| simulate(*seed, chaos)).is_err()).take(20).collect();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 

@@ -2,10 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_engine::seam;
+use futures_util::future::{Either, select};
+use leveret_engine::seam::{self, Instant, channel::Waiters};
 use leveret_protocols::amqp091::method::Method;
 use leveret_tests::{Client, Delivery, Ended, Incoming, SimCluster, random_below};
 
@@ -28,18 +30,21 @@ struct Account {
     offsets: BTreeMap<Id, i64>,
 }
 
+#[derive(Default)]
 pub struct Traffic {
     pub name: &'static str,
     pub kind: &'static str,
     /// Its only copy has been damaged or wiped.
     pub may_have_lost: Cell<bool>,
     pub should_end: Cell<bool>,
+    rushes: Cell<u64>,
+    rushed: Waiters,
     account: RefCell<Account>,
 }
 
 impl Traffic {
     pub fn new(name: &'static str, kind: &'static str) -> Rc<Self> {
-        Rc::new(Self { name, kind, may_have_lost: false.into(), should_end: false.into(), account: RefCell::default() })
+        Rc::new(Self { name, kind, ..Self::default() })
     }
 
     pub fn confirmed(&self) -> usize {
@@ -78,17 +83,14 @@ impl Traffic {
         let (mut unconfirmed, mut sent, mut next_at) = (BTreeSet::new(), 0, seam::now());
         while !self.should_end.get() || !unconfirmed.is_empty() {
             let may_send = unconfirmed.len() < WINDOW && !self.should_end.get();
-            match seam::timeout_at(if may_send { next_at } else { seam::now() + SILENCE }, client.next())
-                .await
-                .transpose()?
-            {
+            let wake_at = if may_send { next_at } else { seam::now() + SILENCE };
+            match self.next_unless_rushed(&mut client, wake_at).await? {
                 None if may_send => {
                     sent += 1;
                     self.account.borrow_mut().sent[channel as usize] = sent;
                     unconfirmed.insert(sent);
                     client.publish(self.name, &self.body((channel, sent)), true).await?;
-                    // In bursts, so that faults often find several on their way.
-                    let pause = if random_below(4) == 0 { random_below(800_000) } else { random_below(1000) };
+                    let pause = if random_below(3) == 0 { random_below(5_000_000) } else { random_below(1000) };
                     next_at = seam::now() + Duration::from_micros(pause as u64);
                 }
                 Some(Incoming::Confirm { tag, multiple }) => {
@@ -104,6 +106,21 @@ impl Traffic {
             }
         }
         Ok(())
+    }
+
+    /// Has every publisher send a burst now.
+    pub fn rush(&self) {
+        self.rushes.update(|rushes| rushes + 1);
+        self.rushed.wake();
+    }
+
+    async fn next_unless_rushed(&self, client: &mut Client, until: Instant) -> Result<Option<Incoming>, Ended> {
+        let rushes = self.rushes.get();
+        let rush = self.rushed.until(|| (self.rushes.get() != rushes).then_some(()));
+        match seam::timeout_at(until, select(pin!(client.next()), pin!(rush))).await {
+            Some(Either::Left((incoming, _))) => incoming.map(Some),
+            _ => Ok(None),
+        }
     }
 
     pub async fn keep_consuming(&self, cluster: &SimCluster, node: usize) {

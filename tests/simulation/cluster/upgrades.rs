@@ -25,7 +25,10 @@ fn going_back_works_until_every_node_has_the_new_version() {
         let upgrade = async {
             for (number, versions, in_force) in [(0, NEW, 1), (1, NEW, 1), (0, OLD, 1), (2, NEW, 1), (0, NEW, 2)] {
                 let confirmed = queue.confirmed();
+                queue.rush();
                 restart_as(&cluster, number, versions).await;
+                queue.rush();
+                pass_seconds(2).await;
                 assert_eq!(cluster.await_whole().await.version, in_force);
                 assert!(queue.confirmed() > confirmed);
             }

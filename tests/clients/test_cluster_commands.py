@@ -139,7 +139,7 @@ def test_a_join_that_cannot_work_changes_nothing(new_cluster: Callable[..., Clus
     [alone] = cluster.nodes
     own_address = f"127.0.0.1:{cluster.peer_ports[alone]}"
     assert "no cluster secret" in failure(node, "join", own_address, "--yes")
-    assert "same data directory as this one" in failure(alone, "join", own_address, "--yes")
+    assert "is this one" in failure(alone, "join", own_address, "--yes")
     with reserved_port() as port:
         assert "cannot join through" in failure(alone, "join", f"127.0.0.1:{port}", "--yes")
     assert not [*alone.data_dir.glob("set-aside-*"), *alone.data_dir.glob("departure*")]

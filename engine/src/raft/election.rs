@@ -53,6 +53,9 @@ impl Group {
 
     pub(super) fn learn_from(self: &Rc<Self>, node: u64, other: &Standing) {
         let mut data = self.log.data.borrow_mut();
+        if let Some(vote) = data.state.vote.filter(|vote| vote.committed && vote.leader == node) {
+            self.disowned.set((other.role != Role::Leading && other.vote >= Some(vote)).then_some(vote));
+        }
         if data.reign.is_some() {
             let own = (data.state.vote, data.last_logged, data.state.applied);
             if other.vote > own.0 && other.role == Role::Leading {
@@ -165,7 +168,9 @@ impl Group {
             // Only those that might do better, or two replicas without a majority would urge each other for ever.
             let is_better = |other: &Standing| other.is_whole() && (!own.is_whole() || other.last > own.last);
             let is_voter = self.voters().contains(&self.me);
-            let others = standings.iter().filter(|(_, other)| !is_voter || is_better(other));
+            // And those that follow a leader which this replica does not hear, so that they ask it whether it leads.
+            let is_misled = |other: &Standing| other.role == Role::Following;
+            let others = standings.iter().filter(|(_, other)| !is_voter || is_better(other) || is_misled(other));
             others.for_each(|(node, _)| drop(self.call(*node, Call::Urge { is_heir: false })));
             return false;
         }

@@ -26,7 +26,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use segment_format::layout::block::Block;
-use segment_format::layout::entry::{Entry, Members};
+use segment_format::layout::entry::{Entry, Members, Vote};
 
 use crate::error::StoreError;
 use crate::log::LogCore;
@@ -63,6 +63,8 @@ pub struct Group {
     duties: supervise::Duties,
     is_campaigning: Cell<bool>,
     abstains_until: Cell<Instant>,
+    /// A vote whose leader has last said that it does not lead.
+    disowned: Cell<Option<Vote>>,
     /// Since when no replica has been found that reaches this one's floor.
     floor_unmet_since: Cell<Option<Instant>>,
     /// The last index that each follower has stored and is whole up to, as far as this node heard while leading.
@@ -88,6 +90,7 @@ impl Group {
             duties: Default::default(),
             is_campaigning: Cell::new(false),
             abstains_until: Cell::default(),
+            disowned: Cell::new(None),
             floor_unmet_since: Cell::new(None),
             matched: RefCell::default(),
             kept_from: Cell::new(0),
@@ -142,6 +145,7 @@ impl Group {
         let role = match state.vote {
             _ if data.reign.is_some() && is_majority(&self.voters(), |node| self.is_up(node)) => Role::Leading,
             _ if self.is_campaigning.get() => Role::Campaigning,
+            vote if vote == self.disowned.get() => Role::Leaderless,
             Some(vote) if vote.committed && self.options.peers.is_up(vote.leader) => Role::Following,
             _ => Role::Leaderless,
         };

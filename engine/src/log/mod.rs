@@ -210,6 +210,9 @@ impl Log {
             None => self.reign.or(data.is_all_applied().then_some(self.store.term)),
         };
         if self.reign.take_if(|term| Some(*term) != reign).is_some() {
+            drop(data);
+            // Whoever ended the lead may fail to take it, and leave a replica behind with nobody to catch it up.
+            self.group.iter().for_each(Group::look_around);
             return Some(Event::Following);
         }
         if std::mem::take(&mut data.is_restored) {

@@ -225,8 +225,6 @@ impl Group {
             drop(self.call(caught_up().unwrap_or(heirs[0]), Call::Urge { is_heir: true }));
             self.abstains_until.set(seam::now() + RELUCTANCE);
             self.resign();
-            // Should the heir fail, a change of members must not be left half done.
-            self.look_around();
         }
     }
 }

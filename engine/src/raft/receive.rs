@@ -53,7 +53,10 @@ impl Group {
                 };
                 let raft = self.wake().await.filter(|_| !self.is_installing.get())?;
                 match raft.append_entries(request).await.ok()? {
-                    AppendEntriesResponse::Success => self.done_once_whole().await,
+                    AppendEntriesResponse::Success => {
+                        self.disowned.take();
+                        self.done_once_whole().await
+                    }
                     AppendEntriesResponse::Conflict => Some(Reply::Conflict),
                     AppendEntriesResponse::HigherVote(vote) => Some(Reply::Outvoted(convert::stored_vote(&vote))),
                     AppendEntriesResponse::PartialSuccess(_) => None,

@@ -127,11 +127,21 @@ impl Client {
     }
 
     pub async fn publish(&mut self, queue: &str, body: &[u8], is_persistent: bool) -> Result<(), Ended> {
+        self.publish_to("", queue, body, is_persistent).await
+    }
+
+    pub async fn publish_to(
+        &mut self,
+        exchange: &str,
+        key: &str,
+        body: &[u8],
+        is_persistent: bool,
+    ) -> Result<(), Ended> {
         let mut output = Output::default();
         let publish = Method::BasicPublish {
             ticket: 0,
-            exchange: b"",
-            key: queue.as_bytes(),
+            exchange: exchange.as_bytes(),
+            key: key.as_bytes(),
             mandatory: false,
             immediate: false,
         };

@@ -104,9 +104,13 @@ impl Wire {
         !self.is_closed() && self.heard_at.get().is_some_and(|heard_at| seam::now() - heard_at <= FRESH)
     }
 
+    pub fn has_room(&self) -> bool {
+        self.unsent_bytes() < ROOM_BYTES
+    }
+
     /// Returns once little waits to be sent, or the wire is closed.
     pub async fn room(&self) {
-        self.senders.until(|| (self.is_closed() || self.unsent_bytes() < ROOM_BYTES).then_some(())).await;
+        self.senders.until(|| (self.is_closed() || self.has_room()).then_some(())).await;
     }
 
     /// Reads and writes until the wire ends, and says why. Dropping the future closes the wire too.

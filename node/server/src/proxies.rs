@@ -1,13 +1,14 @@
 //! A shard's proxies: finding the node that serves each queue, and deciding how long to wait for one.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use leveret_broker::metadata::{QueueId, QueueKind};
 use leveret_broker::queue::{Answer, ChannelId, Notice, Outbox, Proxy, Purpose, Request, Sender, ToHost, ToProxy};
 use leveret_broker::{Code, Resource};
+use leveret_engine::peer::Wire;
 use leveret_engine::seam::{self, Instant};
 
 use crate::mesh::Message;
@@ -55,6 +56,7 @@ struct Post {
 #[derive(Default)]
 pub struct Proxies {
     all: RefCell<BTreeMap<Key, Visitor>>,
+    awaiting_room: RefCell<BTreeSet<(Key, u64)>>,
     is_ticking: Cell<bool>,
 }
 
@@ -148,9 +150,38 @@ impl Proxies {
         for (node, mail) in to_host.chain(post.to_nodes) {
             shard.tell(node, Message::ToHost { queue: key.0, purpose: key.1, mail });
         }
+        host.into_iter().for_each(|host| self.send_publishes(shard, key, host.node));
         post.to_channels.into_iter().for_each(|(to, notice)| shard.send_to_channel(to, notice));
         if needs_watching && !self.is_ticking.replace(true) {
             seam::spawn(tick(shard.clone()));
+        }
+    }
+
+    fn send_publishes(&self, shard: &Rc<Shard>, key: Key, node: u64) {
+        let is_there =
+            |visitor: &&mut Visitor| visitor.visit.and(visitor.last_host).is_some_and(|host| host.node == node);
+        loop {
+            let mut all = self.all.borrow_mut();
+            let Some(visitor) = all.get_mut(&key).filter(is_there).filter(|visitor| visitor.proxy.has_unsent()) else {
+                return;
+            };
+            if let Some(wire) = shard.mesh.wire_to(node).filter(|wire| !wire.has_room()) {
+                return self.await_room(shard, key, node, wire);
+            }
+            let mail = visitor.proxy.next_publish();
+            drop(all);
+            mail.into_iter().for_each(|mail| shard.tell(node, Message::ToHost { queue: key.0, purpose: key.1, mail }));
+        }
+    }
+
+    fn await_room(&self, shard: &Rc<Shard>, key: Key, node: u64, wire: Rc<Wire>) {
+        if self.awaiting_room.borrow_mut().insert((key, node)) {
+            let shard = shard.clone();
+            seam::spawn(async move {
+                wire.room().await;
+                shard.proxies.awaiting_room.borrow_mut().remove(&(key, node));
+                shard.proxies.send_publishes(&shard, key, node);
+            });
         }
     }
 }
@@ -211,6 +242,9 @@ impl Visitor {
             return;
         };
         self.limit_waiting(shard, view, home, post);
+        if self.visit.is_none() {
+            self.proxy.end_recalls(&mut post.to_channels);
+        }
         let now = seam::now();
         if self.proxy.is_idle() || self.sought_at.is_some_and(|sought_at| now - sought_at < SEEK_AGAIN_AFTER) {
             return;

@@ -1,5 +1,6 @@
 //! Clusters of whole nodes.
 
+mod channels;
 mod chaos;
 mod failover;
 mod faults;

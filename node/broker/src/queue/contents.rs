@@ -123,10 +123,6 @@ impl Contents {
         }
     }
 
-    pub fn has_delivered_ready(&self) -> bool {
-        self.ready.min().is_some_and(|first| first < self.delivered_end)
-    }
-
     pub fn purge(&mut self) -> Numbers {
         self.reader = Reader::default();
         std::mem::take(&mut self.ready)

@@ -15,7 +15,7 @@ mod requests;
 mod senders;
 mod visit;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl Logged {
 #[derive(Debug, PartialEq, Eq)]
 enum Phase {
     Following,
-    /// A new leader delivers nothing until the proxies have said what their channels hold.
+    /// A new leader takes only publishes and acks until the proxies have said what their channels have.
     Gathering,
     Serving,
     /// The lead is about to end, and nothing more is delivered.
@@ -105,6 +105,7 @@ struct Pending {
     after_deletion: Outbox,
     /// Requests that wait for the phase to end.
     postponed: Vec<(ChannelId, Request)>,
+    was_forced: bool,
 }
 
 pub struct Queue {
@@ -118,6 +119,8 @@ pub struct Queue {
     visits: BTreeMap<u32, Sender>,
     /// An auto-delete queue whose last consumer has gone, in a way that may not be for good.
     is_orphaned: bool,
+    /// The node and shard of each visit to such a queue that ended while it had consumers.
+    absent: BTreeSet<(u64, u32)>,
     pending: Pending,
 }
 
@@ -133,6 +136,7 @@ impl Queue {
             consumers: Consumers::default(),
             visits: BTreeMap::new(),
             is_orphaned: false,
+            absent: BTreeSet::new(),
             pending: Pending::default(),
         };
         queue.restore(snapshot).map(|()| queue)
@@ -187,11 +191,10 @@ impl Queue {
         }
     }
 
-    /// Right after [`Queue::lead`]. Returns whether channels may hold something, and so need [`Queue::gathered`].
+    /// Right after [`Queue::lead`]. Returns whether it needs [`Queue::gathered`]: a stream's readers hold nothing.
     pub fn gather(&mut self) -> bool {
-        let may_be_held = self.contents.has_delivered_ready();
-        self.phase = if may_be_held { Phase::Gathering } else { Phase::Serving };
-        may_be_held
+        self.phase = if self.definition.kind == QueueKind::Stream { Phase::Serving } else { Phase::Gathering };
+        self.phase == Phase::Gathering
     }
 
     pub fn gathered(&mut self, outbox: &mut Outbox) {
@@ -209,6 +212,7 @@ impl Queue {
     pub fn suspect_all(&mut self) {
         if self.definition.kind != QueueKind::Stream {
             self.contents.delivered_end = self.contents.last_batch.end;
+            self.pending.was_forced = true;
         }
     }
 

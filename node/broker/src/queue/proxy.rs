@@ -40,6 +40,8 @@ pub struct Proxy {
     queue: QueueId,
     kind: QueueKind,
     publishes: VecDeque<Publish>,
+    /// How many of them this visit has been given.
+    sent: usize,
     channels: BTreeMap<ChannelId, Business>,
     /// The request that each channel waits on.
     asks: BTreeMap<ChannelId, Request>,
@@ -56,6 +58,7 @@ impl Proxy {
             queue,
             kind,
             publishes: VecDeque::new(),
+            sent: 0,
             channels,
             asks,
             removed: Numbers::new(),
@@ -85,9 +88,7 @@ impl Proxy {
     pub fn request(&mut self, from: ChannelId, request: Request, serial: u64, mail: &mut Vec<ToHost>) {
         match &request {
             Request::Publish { receipt, blocks } => {
-                let publish = Publish { serial, from, receipt: *receipt, blocks: blocks.clone() };
-                mail.push(publish.mail());
-                return self.publishes.push_back(publish);
+                return self.publishes.push_back(Publish { serial, from, receipt: *receipt, blocks: blocks.clone() });
             }
             Request::Settle(id, settlement) => self.settle(from, *id, settlement),
             Request::Drained(id, bytes) => {
@@ -105,6 +106,17 @@ impl Proxy {
         }
         mail.push(ToHost::Request(from, request));
         self.await_settled(mail);
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.sent < self.publishes.len()
+    }
+
+    /// The host takes publishes as the way has room, since one message may be on its way to thousands of queues.
+    pub fn next_publish(&mut self) -> Option<ToHost> {
+        let mail = self.publishes.get(self.sent)?.mail();
+        self.sent += 1;
+        Some(mail)
     }
 
     fn update(&mut self, channel: ChannelId, id: ConsumerId, change: impl FnOnce(&mut Consumption)) {
@@ -151,6 +163,7 @@ impl Proxy {
         match &notice {
             Notice::Stored(receipt) => {
                 while let Some(publish) = self.publishes.pop_front_if(|publish| publish.serial <= receipt.batch) {
+                    self.sent = self.sent.saturating_sub(1);
                     outbox.push((publish.from, Notice::Stored(publish.receipt)));
                 }
                 return;
@@ -159,7 +172,11 @@ impl Proxy {
                 self.removed.clear();
                 return self.await_settled(mail);
             }
-            Notice::NotStored(_) | Notice::Severed(_) => return,
+            Notice::NotStored(_) => return,
+            Notice::Severed(_) => {
+                self.channels.entry(to).and_modify(|business| business.held.clear());
+                self.drop_if_done(to);
+            }
             Notice::Deliveries(id, parcels) => {
                 let Some(Business { consumers, held }) = self.channels.get_mut(&to) else { return };
                 let Some(consumer) = consumers.get_mut(id) else { return };
@@ -204,8 +221,18 @@ impl Proxy {
         }
         mail.push(ToHost::Begin { sender, serial, holdings });
         self.await_settled(mail);
-        mail.extend(self.publishes.iter().map(Publish::mail));
+        self.sent = 0;
         mail.extend(self.asks.iter().map(|(from, ask)| ToHost::Request(*from, ask.clone())));
+    }
+
+    /// Between visits nothing is on its way, so a channel can have its allowance back for other queues.
+    pub fn end_recalls(&mut self, outbox: &mut Outbox) {
+        for (channel, business) in &mut self.channels {
+            for (id, consumer) in business.consumers.iter_mut().filter(|(_, consumer)| consumer.is_being_recalled) {
+                (consumer.allowance, consumer.is_being_recalled) = (Some(0), false);
+                outbox.push((*channel, Notice::Recalled(*id)));
+            }
+        }
     }
 
     /// Between visits: lets cancels and closes finish, and gives the other asks `answer` if there is one.

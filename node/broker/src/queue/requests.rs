@@ -1,5 +1,6 @@
 //! What a queue does with requests and visits, and how it comes to be deleted.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::{
@@ -17,8 +18,9 @@ fn channels_of(visit: u32) -> RangeInclusive<ChannelId> {
 
 impl Queue {
     pub fn handle(&mut self, from: ChannelId, request: Request, outbox: &mut Outbox) {
-        let counts_messages = matches!(request, Request::Count | Request::Purge | Request::Delete { .. });
-        if self.phase == Phase::Doomed || self.phase == Phase::Gathering && counts_messages {
+        let needs_everyone =
+            matches!(request, Request::Count | Request::Purge | Request::Delete { .. } | Request::Consume(_));
+        if self.phase == Phase::Doomed || self.phase == Phase::Gathering && needs_everyone {
             return self.pending.postponed.push((from, request));
         }
         let mut answer = |answer| outbox.push((from, Notice::Answer(answer)));
@@ -57,6 +59,7 @@ impl Queue {
             },
             Request::Detach => {
                 self.pending.gets.retain(|channel| *channel != from);
+                self.pending.postponed.retain(|(channel, _)| *channel != from);
                 self.contents.requeue_all(from..=from);
                 self.remove_consumers(from, None);
                 let notices = match self.phase {
@@ -85,13 +88,25 @@ impl Queue {
     /// From now on the proxy's channels come with `visit` in their ids, which must be new to this queue.
     pub fn begin_visit(&mut self, visit: u32, sender: Sender, holdings: Holdings, outbox: &mut Outbox) {
         self.visits.insert(visit, sender);
+        self.absent.remove(&(sender.node, sender.shard));
         self.pending.released |= self.contents.take_claimed(holdings.removed);
+        let mut severed = BTreeSet::new();
         for (channel, held) in holdings.held {
-            self.contents.hold(ChannelId { visit, ..channel }, held);
+            let channel = ChannelId { visit, ..channel };
+            // The group was forced to go on without these, and their numbers will be given to other messages.
+            if self.pending.was_forced
+                && self.phase == Phase::Gathering
+                && held.max() >= Some(self.contents.delivered_end)
+            {
+                severed.insert(channel);
+                outbox.push((channel, Notice::Severed(self.definition.id)));
+            } else {
+                self.contents.hold(channel, held);
+            }
         }
         for (channel, consumption) in holdings.consumers {
             let (channel, id) = (ChannelId { visit, ..channel }, consumption.subscription.id);
-            if self.add_consumer(channel, consumption).is_err() {
+            if severed.contains(&channel) || self.add_consumer(channel, consumption).is_err() {
                 outbox.push((channel, Notice::Cancelled(id)));
             }
         }
@@ -99,11 +114,14 @@ impl Queue {
 
     /// Requeues what its channels hold. They may well come back, so an auto-delete queue is only orphaned.
     pub fn end_visit(&mut self, visit: u32) {
-        self.visits.remove(&visit);
+        let sender = self.visits.remove(&visit);
         self.pending.gets.retain(|channel| channel.visit != visit);
         self.pending.postponed.retain(|(channel, _)| channel.visit != visit);
         self.contents.requeue_all(channels_of(visit));
-        self.is_orphaned |= self.consumers.remove(channels_of(visit), None) && self.is_auto_delete_due();
+        if self.consumers.remove(channels_of(visit), None) && self.definition.auto_delete {
+            self.absent.extend(sender.map(|sender| (sender.node, sender.shard)));
+            self.is_orphaned = self.consumers.is_empty();
+        }
     }
 
     pub(super) fn resume(&mut self, outbox: &mut Outbox) {
@@ -130,7 +148,8 @@ impl Queue {
 
     fn remove_consumers(&mut self, channel: ChannelId, only: Option<ConsumerId>) {
         if self.consumers.remove(channel..=channel, only) && self.is_auto_delete_due() && self.phase == Phase::Serving {
-            self.phase = Phase::Doomed;
+            self.is_orphaned = !self.absent.is_empty();
+            self.phase = if self.is_orphaned { Phase::Serving } else { Phase::Doomed };
         }
     }
 
@@ -151,12 +170,13 @@ impl Queue {
     }
 
     /// If this lasts, the host should call [`Queue::abandon`].
-    pub fn is_orphaned(&self) -> bool {
-        self.is_orphaned && self.phase == Phase::Serving
+    pub fn awaits_consumers(&self) -> bool {
+        (self.is_orphaned || !self.absent.is_empty()) && self.phase == Phase::Serving
     }
 
     pub fn abandon(&mut self) {
-        if self.is_orphaned() {
+        self.absent.clear();
+        if self.is_orphaned && self.phase == Phase::Serving {
             self.phase = Phase::Doomed;
         }
     }

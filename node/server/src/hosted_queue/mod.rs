@@ -244,6 +244,7 @@ impl Host {
         }
         let is_abandoned = has_rung(self.orphan_timer.as_mut(), cx);
         if is_abandoned {
+            self.orphan_timer = None;
             self.queue.borrow_mut().abandon();
         }
         let is_late = |leaving: &mut Leaving| leaving.timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
@@ -270,7 +271,7 @@ impl Host {
         }
         queue.dispatch(&LogShelf(&self.log), &mut self.outbox);
         let timer = self.orphan_timer.take();
-        self.orphan_timer = queue.is_orphaned().then(|| timer.unwrap_or_else(|| seam::sleep(ORPHAN_PATIENCE)));
+        self.orphan_timer = queue.awaits_consumers().then(|| timer.unwrap_or_else(|| seam::sleep(ORPHAN_PATIENCE)));
         if queue.is_doomed() && !std::mem::replace(&mut self.has_asked_for_deletion, true) {
             let (id, vhost) = (self.home.definition.id, self.home.vhost.clone());
             let change = Change::DeleteQueue { name: self.home.definition.name.clone(), id };

@@ -55,7 +55,7 @@ impl Mesh {
         self.serial.replace(self.serial.get() + 1) + 1
     }
 
-    fn wire_to(&self, node: u64) -> Option<Rc<Wire>> {
+    pub fn wire_to(&self, node: u64) -> Option<Rc<Wire>> {
         self.links.borrow().get(&node)?.wire.clone().filter(|wire| !wire.is_closed())
     }
 

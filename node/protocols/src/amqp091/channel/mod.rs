@@ -36,8 +36,8 @@ pub struct Failure {
 /// What became of a method.
 enum Step {
     Done,
-    /// It must wait for the channel's earlier publishes to be stored, and then be tried again.
-    AfterPublishes,
+    /// It must wait for the channel's earlier publishes, to this queue or to any, and then be tried again.
+    AfterPublishes(Option<QueueId>),
     Asked(Then),
     /// It has asked this many queues, and only the last answer counts.
     AskedAll(usize, Then),
@@ -59,7 +59,7 @@ enum Then {
 
 enum State {
     Ready,
-    AwaitingPublishes,
+    AwaitingPublishes(Option<QueueId>),
     /// The method's payload is kept, to try it again should its queue be deleted meanwhile.
     AwaitingAnswer {
         then: Then,
@@ -150,7 +150,9 @@ impl Channel {
     }
 
     pub fn flush(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
-        if matches!(self.state, State::AwaitingPublishes) && self.publishing.is_all_stored() {
+        if let State::AwaitingPublishes(queue) = self.state
+            && queue.map_or(self.publishing.is_all_stored(), |queue| !self.publishing.has_unstored_for(queue))
+        {
             self.state = State::Ready;
         }
         while matches!(self.state, State::Ready | State::AwaitingCloseOk)
@@ -256,8 +258,8 @@ impl Channel {
             Step::AskedAll(answers_left, then) => {
                 self.state = State::AwaitingAnswer { then, method: method().unwrap_or_default(), answers_left };
             }
-            Step::AfterPublishes => {
-                self.state = State::AwaitingPublishes;
+            Step::AfterPublishes(queue) => {
+                self.state = State::AwaitingPublishes(queue);
                 method().into_iter().for_each(|method| self.try_again(method, link));
             }
         }
@@ -327,7 +329,7 @@ impl Channel {
     /// Asks a queue, once this channel's publishes to it have been stored.
     fn ask(&self, queue: QueueId, request: Request, then: Then, link: &mut Link) -> Step {
         if self.publishing.has_unstored_for(queue) {
-            return Step::AfterPublishes;
+            return Step::AfterPublishes(Some(queue));
         }
         link.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
         Step::Asked(then)
@@ -399,7 +401,7 @@ impl Channel {
     fn close(&mut self, is_answer: bool, link: &mut Link) -> Step {
         self.send_gathered(link);
         if !self.publishing.is_all_stored() {
-            return Step::AfterPublishes;
+            return Step::AfterPublishes(None);
         }
         match self.detach(link) {
             0 => {

@@ -15,8 +15,12 @@ pub enum ClusterChange {
         profile: Profile,
         unknown_logs: Vec<QueueId>,
     },
-    /// A node with the name of a member was wiped, and takes that member's place.
-    Admit(Profile),
+    /// A node with the name of a member was wiped, and takes that member's place, provided it is still
+    /// `namesake`: the request of a node that has died may come after its successor's.
+    Admit {
+        profile: Profile,
+        namesake: Option<u64>,
+    },
     /// It has been out of reach for long: what would not outlive its restart goes.
     Vanished {
         node: u64,
@@ -68,7 +72,7 @@ impl Metadata {
                 // As in RabbitMQ, a restart ends maintenance.
                 member.duty = if member.duty == Duty::Drained { Duty::Serving } else { member.duty };
             }
-            ClusterChange::Admit(profile) => self.admit(profile, source, effects)?,
+            ClusterChange::Admit { profile, namesake } => self.admit(profile, namesake, source, effects)?,
             ClusterChange::Vanished { node, boot } => {
                 if self.member_mut(node)?.last_command.0 == boot {
                     self.drop_short_lived(node, effects);
@@ -131,7 +135,13 @@ impl Metadata {
         if has_another { Ok(()) } else { refuse("no other node would be left in the cluster") }
     }
 
-    fn admit(&mut self, profile: Profile, source: &Source, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+    fn admit(
+        &mut self,
+        profile: Profile,
+        namesake: Option<u64>,
+        source: &Source,
+        effects: &mut Vec<Effect>,
+    ) -> Result<(), Refusal> {
         let new = profile.id;
         self.roster.check_welcome(new, &profile.name, profile.version)?;
         if self.roster.member(new).is_some() {
@@ -140,6 +150,9 @@ impl Metadata {
         let (old, member) =
             (self.roster.named(&profile.name).map(|old| old.profile.id), Member { profile, ..Member::default() });
         match old {
+            _ if old != namesake => {
+                return refuse(format!("another node called `{}` has just joined", member.profile.name));
+            }
             Some(old) => {
                 self.drop_short_lived(old, effects);
                 *self.member_mut(old)? = member;

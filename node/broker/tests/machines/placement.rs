@@ -75,7 +75,7 @@ fn a_group_grows_onto_new_nodes_but_not_after_a_removal() {
     }
     change(&mut metadata, ClusterChange::RemoveMember { vhost: "/".into(), queue: "shrunk".into(), node: 2 });
     for id in [3, 4] {
-        change(&mut metadata, ClusterChange::Admit(profile(id, None)));
+        change(&mut metadata, ClusterChange::Admit { profile: profile(id, None), namesake: None });
     }
     assert_eq!((members(&metadata, "grows"), members(&metadata, "shrunk")), (vec![1, 2, 3], vec![1]));
     change(&mut metadata, ClusterChange::Forget { node: 2 });
@@ -87,7 +87,9 @@ fn a_wiped_node_takes_its_own_place_under_its_new_id() {
     let mut metadata = cluster_of((1..=3).map(|id| profile(id, None)).collect());
     declare(&mut metadata, &from(2), quorum("quorum"));
     declare(&mut metadata, &from(2), queue("classic"));
-    change(&mut metadata, ClusterChange::Admit(Profile { id: 9, ..profile(2, None) }));
+    let admit = |id| ClusterChange::Admit { profile: Profile { id, ..profile(2, None) }, namesake: Some(2) };
+    change(&mut metadata, admit(9));
+    assert!(metadata.apply(&from(1), Command::Cluster(admit(8)), &mut Vec::new()).is_err());
     assert_eq!((members(&metadata, "quorum"), members(&metadata, "classic")), (vec![9, 1, 3], vec![9]));
     assert!(metadata.roster().check_welcome(2, "n2", 1).is_err());
 }

@@ -3,6 +3,7 @@
 mod allocator;
 mod cluster;
 mod control;
+mod ctl;
 mod departure;
 mod listeners;
 mod logging;
@@ -33,6 +34,8 @@ enum Command {
     Serve(serve::Options),
     /// Look at or change the cluster, through a node that runs on this machine
     Cluster(cluster::Options),
+    /// Set policies and defaults, with the verbs and flags of rabbitmqctl
+    Ctl(ctl::Options),
     /// Look into a data directory or one of its files, without changing anything
     #[command(subcommand)]
     Segment(segment::Command),
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
         Command::Cluster(options) => Ok(cluster::run(options)),
+        Command::Ctl(options) => Ok(ctl::run(options)),
         Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };

@@ -40,6 +40,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
             channel_max: config.channel_max,
             max_message_bytes: config.max_message_size,
             max_consumers_per_channel: config.consumer_max_per_channel,
+            consumer_timeout: config.consumer_timeout,
             default_queue_kind: match config.default_queue_type {
                 QueueType::Classic => QueueKind::Classic,
                 QueueType::Quorum => QueueKind::Quorum,

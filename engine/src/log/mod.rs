@@ -182,6 +182,15 @@ impl Log {
         self.core.data.borrow().state.live.clone()
     }
 
+    pub fn first_live(&self) -> Option<u64> {
+        self.core.data.borrow().state.live.min()
+    }
+
+    /// Whether it holds entries that the owner has not been handed.
+    pub fn has_unapplied(&self) -> bool {
+        !self.core.data.borrow().is_all_applied()
+    }
+
     /// The numbers from the start of the last committed entry that had items to the end of the log.
     pub fn last_batch(&self) -> std::ops::Range<u64> {
         let state = &self.core.data.borrow().state;

@@ -105,6 +105,10 @@ impl Store {
         self.logs.borrow().iter().map(|(id, log)| (*id, log.data.borrow().needs_owner())).collect()
     }
 
+    pub fn has_items(&self, log: LogId) -> bool {
+        self.logs.borrow().get(&log).is_some_and(|log| !log.data.borrow().state.live.is_empty())
+    }
+
     /// Whether so many replicated logs are at work that background jobs should wake no more.
     pub fn is_crowded(&self) -> bool {
         self.awake_groups.get() >= CROWD_OF_GROUPS

@@ -84,10 +84,6 @@ impl<'a> Resource<'a> {
         Code::PreconditionFailed.because(format!("invalid arg '{argument}' for {self}: {why}"))
     }
 
-    pub fn unsupported_argument(self, argument: &str) -> Refusal {
-        self.invalid_argument(argument, "not supported by this release of Leveret")
-    }
-
     /// Fails unless a redeclaration's `field` is what it was.
     pub fn require_same<T: PartialEq + fmt::Display>(
         self,

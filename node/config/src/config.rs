@@ -29,6 +29,7 @@ pub struct Config {
     pub max_message_size: usize,
     pub connection_max: Option<usize>,
     pub consumer_max_per_channel: Option<usize>,
+    pub consumer_timeout: Duration,
     pub default_user: String,
     pub default_pass: String,
     pub default_vhost: String,
@@ -164,6 +165,7 @@ impl Default for Config {
             max_message_size: 16 << 20,
             connection_max: None,
             consumer_max_per_channel: None,
+            consumer_timeout: Duration::from_secs(30 * 60),
             default_user: GUEST.into(),
             default_pass: GUEST.into(),
             default_vhost: "/".into(),
@@ -209,6 +211,7 @@ impl fmt::Debug for Config {
             .field("max_message_size", &self.max_message_size)
             .field("connection_max", &self.connection_max)
             .field("consumer_max_per_channel", &self.consumer_max_per_channel)
+            .field("consumer_timeout", &self.consumer_timeout)
             .field("default_user", &self.default_user)
             .field("default_vhost", &self.default_vhost)
             .field("default_user_tags", &self.default_user_tags)

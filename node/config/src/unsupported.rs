@@ -82,7 +82,7 @@ const NO_EFFECT: &[Row] = &[
     // Connections and sockets.
     (
         TOP_LEVEL,
-        "channel_max_per_node link_max_per_session session_max_per_connection ranch_connection_max consumer_timeout
+        "channel_max_per_node link_max_per_session session_max_per_connection ranch_connection_max
          reverse_dns_lookups num_acceptors.tcp num_acceptors.ssl ssl_handshake_timeout ssl_allow_poodle_attack
          socket_writer.gc_threshold tcp_listen_options message_interceptors.*.*.*",
     ),

@@ -4,12 +4,15 @@
 
 pub mod amqp091;
 mod output;
+mod reply_address;
 
 use std::time::Duration;
 
-use leveret_broker::metadata::{Command, Metadata, QueueId};
-use leveret_broker::queue::{ChannelId, Request};
+use leveret_broker::message::MessageBlock;
+use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
+use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
+pub use reply_address::ReplyAddress;
 
 /// The node as a session sees it for the length of one call.
 #[derive(Clone, Copy)]
@@ -21,7 +24,7 @@ pub struct Context<'a> {
     pub alarm: Option<&'static str>,
     /// A monotonic clock.
     pub now: Duration,
-    pub random: fn() -> u64,
+    pub origin: Origin,
 }
 
 /// What a session asks of the node. Replies come back as notices for `from`.
@@ -29,4 +32,10 @@ pub struct Context<'a> {
 pub enum Outgoing {
     Queue { queue: QueueId, from: ChannelId, request: Request },
     Metadata { from: ChannelId, command: Command },
+    /// The channel begins or ceases to take direct replies.
+    TakeReplies(ReplyAddress, bool),
+    /// Answered like a publish, whether or not the requester is still there.
+    Reply { to: ReplyAddress, from: ChannelId, receipt: Receipt, message: MessageBlock },
+    /// Answered like a count, with one consumer if the requester is still there.
+    FindRequester { at: ReplyAddress, from: ChannelId },
 }

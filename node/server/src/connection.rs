@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::task::{self, Poll};
 
-use leveret_broker::queue::{ChannelId, Notice};
+use leveret_broker::queue::{Answer, ChannelId, Notice};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Instant, Sleep, Socket};
 use leveret_protocols::amqp091::Session;
@@ -64,7 +64,7 @@ impl Connection {
             metadata_version: view.version,
             alarm,
             now: seam::now().0,
-            random: seam::random,
+            origin: self.shard.origin(),
         };
         if let Err(error) = self.exchange(task, &view, cx) {
             if !self.session.has_ended() {
@@ -130,6 +130,13 @@ impl Connection {
                 Outgoing::Metadata { from, command } => self
                     .shard
                     .send(FIRST_SHARD, Letter::Metadata { asker: Asker::Channel(from), command: Box::new(command) }),
+                Outgoing::TakeReplies(address, takes_them) => self.shard.requesters.set(address, takes_them),
+                Outgoing::Reply { to, from, receipt, message } => {
+                    self.shard.call_requester(to, Some(message), from, move |_| Notice::Stored(receipt));
+                }
+                Outgoing::FindRequester { at, from } => self.shard.call_requester(at, None, from, |is_there| {
+                    Notice::Answer(Answer::Counted { messages: 0, consumers: is_there.into() })
+                }),
             }
         }
         self.shard.post();

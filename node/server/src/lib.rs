@@ -14,6 +14,7 @@ mod node;
 pub mod operations;
 mod progress;
 mod proxies;
+mod replies;
 mod rounds;
 mod settings;
 mod shard;

@@ -62,6 +62,7 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
             tracing::error!("data has been lost: see {}, and delete it once that is dealt with", report.display());
         }
         alarms::start(shard.clone());
+        shard.broadcast(|| Letter::Step(Step::Serve));
         accept::start(shard, listeners.clients);
         on_ready();
         std::future::pending().await
@@ -149,6 +150,7 @@ async fn open_stores(shard: &Rc<Shard>) -> Result<(), NodeError> {
     }
     shard.tell_first_shard(Letter::Step(Step::StoresOpened(found)));
     seam::spawn(rounds::watch_for_damage(shard.clone()));
+    seam::spawn(rounds::wake_those_with_deadlines(shard.clone()));
     Ok(())
 }
 
@@ -189,6 +191,8 @@ async fn close_connections(shard: &Rc<Shard>) {
     shard.mesh.is_reluctant.set(true);
     shard.tell_connections(|| ToConnection::ShutDown);
     shard.progress.until(|_| shard.connections.borrow().is_empty()).await;
+    let forwarded = shard.progress.until(|progress| progress.forwarding_queues.get() == 0);
+    seam::timeout_at(seam::now() + HANDOVER_PATIENCE, forwarded).await;
     shard.tell_first_shard(Letter::Step(Step::ConnectionsClosed));
 }
 

@@ -12,6 +12,7 @@ pub enum Step {
     OpenStores(DataDirectory),
     StoresOpened(Vec<FoundLog>),
     MetadataIsCurrent,
+    Serve,
     Stop,
     CloseConnections,
     ConnectionsClosed,
@@ -26,6 +27,7 @@ pub struct Progress {
     pub directory: OnceCell<DataDirectory>,
     pub found_logs: RefCell<Vec<Vec<FoundLog>>>,
     pub is_metadata_current: Cell<bool>,
+    pub is_serving: Cell<bool>,
     pub is_drained: Cell<bool>,
     pub should_stop: Cell<bool>,
     pub should_close_connections: Cell<bool>,
@@ -34,6 +36,8 @@ pub struct Progress {
     pub shards_without_queues: Cell<usize>,
     pub should_close_stores: Cell<bool>,
     pub running_queues: Cell<usize>,
+    /// Those that wait to hear that other queues have stored their dead letters.
+    pub forwarding_queues: Cell<usize>,
     pub failure: RefCell<Option<NodeError>>,
     pub changed: Waiters,
 }
@@ -48,6 +52,7 @@ impl Progress {
             Step::OpenStores(directory) => _ = self.directory.set(directory),
             Step::StoresOpened(logs) => self.found_logs.borrow_mut().push(logs),
             Step::MetadataIsCurrent => self.is_metadata_current.set(true),
+            Step::Serve => self.is_serving.set(true),
             Step::Stop => self.should_stop.set(true),
             Step::CloseConnections => self.should_close_connections.set(true),
             Step::ConnectionsClosed => self.shards_without_connections.update(|shards| shards + 1),

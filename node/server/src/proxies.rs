@@ -85,7 +85,7 @@ impl Proxies {
         self.with(shard, key, |visitor, post| match mail {
             ToProxy::Here { reign } => visitor.found(shard, Host { node, reign }, post),
             ToProxy::Notice(visit, to, notice) if visitor.visit == Some(visit) => {
-                if matches!(notice, Notice::Stored(_) | Notice::Settled | Notice::Answer(_)) {
+                if matches!(notice, Notice::Stored(_) | Notice::Full(..) | Notice::Settled | Notice::Answer(_)) {
                     visitor.served_at = seam::now();
                 }
                 if matches!(notice, Notice::Answer(_)) {

@@ -1,4 +1,4 @@
-//! Calling on replicas that may need repair, a few at a time, so that thousands of idle ones hold up no busy one.
+//! Calling on replicas that may need repair or have deadlines, a few at a time, so that thousands of idle ones hold up no busy one.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -6,10 +6,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use leveret_broker::metadata::{QueueId, QueueKind};
-use leveret_engine::seam;
+use leveret_engine::{LogId, seam};
 
+use crate::hosted_queue::ToQueue;
 use crate::shard::Shard;
 
+const ORPHANS_PER_STEP: usize = 32;
 const CALLS_PER_STEP: usize = 8;
 const STEP: Duration = Duration::from_millis(4);
 const DAMAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -26,6 +28,17 @@ impl Rounds {
         if !self.is_running.replace(true) {
             seam::spawn(make_rounds(shard.clone()));
         }
+    }
+
+    /// A queue with deadlines needs a new leader at once. The busy ones go first, since their clients are asking.
+    pub fn look_for_orphans(&self, shard: &Rc<Shard>, node: u64) {
+        let shard = shard.clone();
+        seam::spawn(async move {
+            for homes in shard.view().homes.iter().filter(|(_, home)| home.is_on(node)).collect::<Vec<_>>().chunks(ORPHANS_PER_STEP) {
+                seam::sleep(STEP).await;
+                homes.iter().for_each(|(queue, _)| shard.hosts.tell(**queue, ToQueue::PeerDown));
+            }
+        });
     }
 
     /// Either side may have missed entries while the two were apart.
@@ -52,6 +65,17 @@ async fn make_rounds(shard: Rc<Shard>) {
         seam::sleep(STEP).await;
     }
     rounds.is_running.set(false);
+}
+
+/// Messages expire and come due though no client asks. Only its own state tells whether a queue has such messages.
+pub async fn wake_those_with_deadlines(shard: Rc<Shard>) {
+    shard.progress.until(|progress| progress.is_serving.get()).await;
+    for (queue, home) in shard.view().homes.iter().filter(|(_, home)| home.is_on(shard.me())) {
+        let Some(store) = shard.stores.borrow().get(&home.store).cloned() else { continue };
+        if store.has_items(LogId(queue.0)) || home.definition.rules().expires_ms.is_some() {
+            shard.rounds.add(&shard, *queue);
+        }
+    }
 }
 
 /// A store may find damage in a log that no client has asked for since the start.

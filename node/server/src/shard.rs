@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use leveret_broker::metadata::{Duty, QueueId, QueueKind};
+use leveret_broker::metadata::{Duty, Origin, QueueId, QueueKind};
 use leveret_broker::queue::{ChannelId, Notice, Request};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::{Store, seam};
@@ -13,12 +13,13 @@ use leveret_engine::{Store, seam};
 use crate::alarms::Alarms;
 use crate::connection::{self, ToConnection};
 use crate::hosted_metadata::{MetadataDesk, ToMetadata};
-use crate::hosted_queue::{Hosts, ToQueue};
+use crate::hosted_queue::{self, Hosts, ToQueue};
 use crate::mesh::{self, Mesh};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
 use crate::operations;
 use crate::progress::Progress;
 use crate::proxies::Proxies;
+use crate::replies::Requesters;
 use crate::rounds::Rounds;
 
 pub struct Shard {
@@ -31,6 +32,7 @@ pub struct Shard {
     pub hosts: Hosts,
     pub proxies: Proxies,
     pub rounds: Rounds,
+    pub requesters: Requesters,
     pub connections: RefCell<BTreeMap<u64, Rc<Inbox<ToConnection>>>>,
     pub metadata: MetadataDesk,
     /// Every connection reads into this, and keeps only what it cannot use at once.
@@ -52,6 +54,7 @@ impl Shard {
             hosts: Hosts::default(),
             proxies: Proxies::default(),
             rounds: Rounds::default(),
+            requesters: Requesters::default(),
             connections: RefCell::default(),
             metadata: MetadataDesk::default(),
             read_buffer: RefCell::new(vec![0; connection::READ_BYTES]),
@@ -68,6 +71,10 @@ impl Shard {
             *view = Rc::new(newer);
         }
         view.clone()
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin { node: self.me(), random: seam::random }
     }
 
     pub fn fail(&self, error: impl Into<NodeError>) {
@@ -134,11 +141,14 @@ impl Shard {
         match letter {
             Letter::Queue { queue, from, request } => match self.hosts.inbox(self, queue) {
                 Some(inbox) => inbox.push(ToQueue::Request(from, request)),
+                None if self.progress.should_stop_queues.get() => {}
                 None => self.answer_for_deleted_queue(from, request),
             },
             Letter::OnBehalf { queue, from, request } => self.send_to_queue(&self.view(), queue, from, request),
             Letter::Channel { to, notice } => {
-                if let Some(inbox) = self.connections.borrow().get(&to.connection) {
+                if let Some(queue) = hosted_queue::sender_of(to, self.node.shards()) {
+                    self.hosts.tell(queue, ToQueue::Forwarded(notice));
+                } else if let Some(inbox) = self.connections.borrow().get(&to.connection) {
                     inbox.push(ToConnection::Notice(to, notice));
                 }
             }
@@ -159,7 +169,10 @@ impl Shard {
                 seam::spawn(async move { reply(operations::operate(&shard, operation).await) });
             }
             Letter::Connection { id, socket, peer } => connection::start(self.clone(), id, socket, peer),
-            Letter::Wake(queue) => self.rounds.add(self, queue),
+            Letter::Wake(queue) => {
+                self.hosts.tell(queue, ToQueue::Redefined);
+                self.rounds.add(self, queue);
+            }
             Letter::Erase { store, queue } => self.hosts.erase(self, store, queue),
             Letter::Alarm(alarm) => {
                 self.alarms.in_force.set(alarm);

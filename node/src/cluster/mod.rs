@@ -3,7 +3,7 @@
 mod arguments;
 mod changes;
 mod losses;
-mod output;
+pub mod output;
 mod status;
 
 use std::process::ExitCode;
@@ -71,7 +71,7 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
                 return Ok(CRITICAL.into());
             }
         }
-        Outcome::Removal(_) | Outcome::Forcing(_) => bail!(output::UNEXPECTED),
+        _ => bail!(output::UNEXPECTED),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -60,7 +60,7 @@ pub fn write_criticality(out: &mut dyn Write, criticality: &Criticality) -> io::
     write_queues(out, "Without it, these queues would have no majority:", queues)
 }
 
-fn queue_row(QueueStatus { queue, kind, target_size, group }: &QueueStatus) -> [String; 7] {
+fn queue_row(QueueStatus { queue, kind, target_size, group, .. }: &QueueStatus) -> [String; 7] {
     let (health, leader) = (health(group).to_owned(), group.leader.clone().unwrap_or_default());
     [queue.vhost.clone(), queue.name.clone(), kind.clone(), health, leader, target_size.to_string(), replicas(group)]
 }

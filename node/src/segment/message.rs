@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, SecondsFormat};
-use leveret_broker::message::{AMQP_0_9_1, Message, Properties, Table, Value as Field};
+use leveret_broker::message::{AMQP_0_9_1, DELAYED_AMQP_0_9_1, Delayed, Message, Properties, Table, Value as Field};
 use segment_format::{Item, LogName};
 use serde_json::{Map, Value, json};
 
@@ -14,8 +14,13 @@ use crate::terminal::printable;
 
 const SHOWN_BODY_BYTES: usize = 80;
 
+fn delayed(item: &Item) -> Option<Delayed<'_>> {
+    Delayed::decode(item.bytes()).ok().filter(|_| item.encoding == DELAYED_AMQP_0_9_1)
+}
+
 fn decode(item: &Item) -> Option<Message<'_>> {
-    Message::decode(item.bytes()).ok().filter(|_| item.encoding == AMQP_0_9_1)
+    let plain = (item.encoding == AMQP_0_9_1).then(|| item.bytes());
+    Message::decode(plain.or(delayed(item).map(|delayed| delayed.item))?).ok()
 }
 
 pub fn to_json(log: &LogName, item: &Item) -> Value {
@@ -37,6 +42,9 @@ pub fn to_json(log: &LogName, item: &Item) -> Value {
         }
         None => json!({ "item_encoding": item.encoding, "item_base64": BASE64_STANDARD.encode(item.bytes()) }),
     };
+    if let Some(delayed) = delayed(item) {
+        fields["due_ms"] = json!(delayed.due_ms);
+    }
     fields["offset"] = json!(item.offset);
     fields["time_ms"] = json!(item.time_ms);
     fields["live"] = json!(item.is_live);
@@ -56,7 +64,7 @@ pub fn write_row(out: &mut impl Write, item: &Item) -> io::Result<()> {
     let time = i64::try_from(item.time_ms).ok().and_then(DateTime::from_timestamp_millis);
     let time = time.map_or_else(|| item.time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::Millis, true));
     write!(out, "{:>10}  {time:<24}  {:<8}  ", item.offset, if item.is_live { "live" } else { "released" })?;
-    let Some(Message { exchange, routing_key, properties: encoded, body }) = decode(item) else {
+    let Some(Message { exchange, routing_key, properties: encoded, body, .. }) = decode(item) else {
         return writeln!(out, "{} bytes in encoding {}; --json has them", item.bytes().len(), item.encoding);
     };
     let name = |name: &[u8]| if name.is_empty() { "-".to_owned() } else { printable(name) };

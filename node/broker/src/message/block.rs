@@ -6,18 +6,60 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::Cursor;
+use super::{AMQP_0_9_1, Cursor, DELAYED_AMQP_0_9_1, Message};
 
 /// A block takes no more messages past this size. A larger message is a block by itself.
 pub const BLOCK_BYTES: usize = 64 << 10;
 const PREFIX_BYTES: usize = 4;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Form {
+    #[default]
+    Plain,
+    /// Some message has a priority, an expiration or a delivery time, so its queue must look. Stored as plain.
+    Marked,
+    /// The items are [`Delayed`](super::Delayed), earliest first.
+    Delayed,
+}
+
+impl Form {
+    pub fn encoding(self) -> u8 {
+        if self == Self::Delayed { DELAYED_AMQP_0_9_1 } else { AMQP_0_9_1 }
+    }
+
+    pub fn of_encoding(encoding: u8) -> Self {
+        if encoding == DELAYED_AMQP_0_9_1 { Self::Delayed } else { Self::Plain }
+    }
+}
+
+/// What a block's messages have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    pub is_transient: bool,
+    pub form: Form,
+}
+
 /// Messages on their way to a queue, not yet numbered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageBlock {
-    pub is_transient: bool,
+    pub traits: Traits,
     pub count: u32,
     pub bytes: Bytes,
+}
+
+impl MessageBlock {
+    pub fn of_one(item: &[u8], traits: Traits) -> Self {
+        Self { traits, count: 1, bytes: [&(item.len() as u32).to_be_bytes(), item].concat().into() }
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = Cursor(&self.bytes);
+        (0..self.count).map(move |_| rest.long().unwrap_or_default())
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.items().map(|item| Message::stored(item).body.len() as u64).sum()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -25,23 +67,25 @@ pub struct BlockBuilder {
     closed: Vec<MessageBlock>,
     open: Vec<u8>,
     count: u32,
-    is_transient: bool,
+    traits: Traits,
 }
 
 impl BlockBuilder {
     /// `expected_bytes` says how much more is likely to follow, which saves growing the block.
     #[inline]
-    pub fn push(&mut self, item: &[u8], is_transient: bool, expected_bytes: usize) {
+    pub fn push(&mut self, item: &[u8], traits: Traits, expected_bytes: usize) {
         let length = PREFIX_BYTES + item.len();
-        if is_transient != self.is_transient || self.open.len() + length > BLOCK_BYTES {
+        let storage = |traits: Traits| (traits.is_transient, traits.form == Form::Delayed);
+        if storage(traits) != storage(self.traits) || self.open.len() + length > BLOCK_BYTES {
             self.close();
         }
         if self.open.is_empty() {
             self.open.reserve_exact((length + expected_bytes).min(BLOCK_BYTES).max(length));
+            self.traits = traits;
         }
         self.open.put_u32(item.len() as u32);
         self.open.extend_from_slice(item);
-        (self.count, self.is_transient) = (self.count + 1, is_transient);
+        (self.count, self.traits.form) = (self.count + 1, self.traits.form.max(traits.form));
     }
 
     pub fn push_block(&mut self, block: MessageBlock) {
@@ -53,7 +97,7 @@ impl BlockBuilder {
         if self.count > 0 {
             let bytes = std::mem::take(&mut self.open).into_boxed_slice().into();
             self.closed.push(MessageBlock {
-                is_transient: self.is_transient,
+                traits: self.traits,
                 count: std::mem::take(&mut self.count),
                 bytes,
             });
@@ -70,6 +114,8 @@ impl BlockBuilder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Messages {
     pub first: u64,
+    /// The leader's clock when they were stored.
+    pub time_ms: u64,
     pub block: MessageBlock,
 }
 
@@ -79,8 +125,11 @@ impl Messages {
     }
 
     pub fn items(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = Cursor(&self.block.bytes);
-        self.numbers().map(move |_| rest.long().unwrap_or_default())
+        self.block.items()
+    }
+
+    pub fn numbered(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.numbers().zip(self.items())
     }
 
     /// The length of the first `count` messages, or of fewer if they reach `max_bytes`; and how many those are.
@@ -109,8 +158,8 @@ impl Messages {
     pub fn take_front(&mut self, count: u64, max_bytes: usize) -> Self {
         let (length, count) = self.measure(count, max_bytes);
         let block =
-            MessageBlock { is_transient: self.block.is_transient, count, bytes: self.block.bytes.split_to(length) };
-        let front = Self { first: self.first, block };
+            MessageBlock { traits: self.block.traits, count, bytes: self.block.bytes.split_to(length) };
+        let front = Self { first: self.first, time_ms: self.time_ms, block };
         (self.first, self.block.count) = (self.first + u64::from(count), self.block.count - count);
         front
     }

@@ -2,33 +2,67 @@
 
 mod block;
 mod cursor;
+mod death;
 mod properties;
 mod table;
+mod wishes;
 
 use bytes::BufMut;
 
-pub use block::{BLOCK_BYTES, BlockBuilder, MessageBlock, Messages};
+pub use block::{BLOCK_BYTES, BlockBuilder, Form, MessageBlock, Messages, Traits};
 pub use cursor::{Cursor, Malformed};
+pub use death::{Death, Reason, would_cycle};
 pub use properties::Properties;
 pub use table::{MAX_TABLE_DEPTH, Table, TableBuilder, Value};
+pub use wishes::MAX_TTL_MS;
 
 /// A block's `encoding` when its items are [`Message`]s from AMQP 0-9-1.
 pub const AMQP_0_9_1: u8 = 1;
+/// The same for [`Delayed`] ones.
+pub const DELAYED_AMQP_0_9_1: u8 = 2;
+/// The top bit of the properties' length.
+const HAS_DIED: u32 = 1 << 31;
 
 /// One item: `exchange | routing key | properties | body`, the first two behind a byte of length, the third behind four.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
     /// As in a content header frame: the flags, then the values.
     pub properties: &'a [u8],
     pub body: &'a [u8],
+    /// Its `x-death` header is the broker's own, and not one that a client published.
+    pub has_died: bool,
 }
 
 impl<'a> Message<'a> {
     pub fn decode(item: &'a [u8]) -> Result<Self, Malformed> {
         let mut item = Cursor(item);
-        Ok(Self { exchange: item.short()?, routing_key: item.short()?, properties: item.long()?, body: item.0 })
+        let (exchange, routing_key, length) = (item.short()?, item.short()?, item.u32()?);
+        let properties = item.take((length & !HAS_DIED) as usize)?;
+        Ok(Self { exchange, routing_key, properties, body: item.0, has_died: length & HAS_DIED != 0 })
+    }
+
+    /// For an item that was checked when it came in.
+    pub fn stored(item: &'a [u8]) -> Self {
+        Self::decode(item).unwrap_or_default()
+    }
+
+    pub fn parsed_properties(&self) -> Properties<'a> {
+        Properties::parse(self.properties).unwrap_or_default()
+    }
+
+    /// The item, with `properties` in place of its own.
+    pub fn encode_with(&self, properties: &Properties<'_>) -> Vec<u8> {
+        let mut item = Vec::with_capacity(self.properties.len() + self.body.len() + 512);
+        Self::put_route(&mut item, self.exchange, self.routing_key);
+        item.put_u32(0);
+        let start = item.len();
+        properties.encode(&mut item);
+        let length = (item.len() - start) as u32 | if self.has_died { HAS_DIED } else { 0 };
+        item[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        item.put_slice(self.body);
+        item
     }
 
     /// An item is written as its frames arrive: this, then [`Message::put_properties`], then the body.
@@ -42,5 +76,31 @@ impl<'a> Message<'a> {
     pub fn put_properties(item: &mut Vec<u8>, properties: &[u8]) {
         item.put_u32(properties.len() as u32);
         item.put_slice(properties);
+    }
+}
+
+/// An item that waits for its time: `due | retry | message`, in eight bytes, four bytes and the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delayed<'a> {
+    pub due_ms: u64,
+    /// Its delivery count, if a consumer has returned it. Stored as one more, and 0 for none.
+    pub returns: Option<u32>,
+    pub item: &'a [u8],
+}
+
+impl<'a> Delayed<'a> {
+    pub fn decode(item: &'a [u8]) -> Result<Self, Malformed> {
+        let mut item = Cursor(item);
+        Ok(Self { due_ms: item.u64()?, returns: item.u32()?.checked_sub(1), item: item.0 })
+    }
+
+    pub fn stored(item: &'a [u8]) -> Self {
+        Self::decode(item).unwrap_or_default()
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.due_ms);
+        out.put_u32(self.returns.map_or(0, |returns| returns.saturating_add(1)));
+        out.put_slice(self.item);
     }
 }

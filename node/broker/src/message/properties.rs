@@ -59,6 +59,32 @@ impl<'a> Properties<'a> {
         rest.finish().map(|()| properties)
     }
 
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let (start, mut flags, mut flag) = (out.len(), 0, CONTENT_TYPE);
+        out.put_u16(0);
+        let mut put = |prefix_bytes: usize, value: Option<&[u8]>| {
+            if let Some(value) = value {
+                out.put_uint(value.len() as u64, prefix_bytes);
+                out.put_slice(value);
+                flags |= flag;
+            }
+            flag >>= 1;
+        };
+        put(1, self.content_type);
+        put(1, self.content_encoding);
+        put(4, self.headers.map(Table::as_bytes));
+        put(0, self.delivery_mode.as_ref().map(std::slice::from_ref));
+        put(0, self.priority.as_ref().map(std::slice::from_ref));
+        [self.correlation_id, self.reply_to, self.expiration, self.message_id].into_iter().for_each(|text| put(1, text));
+        put(0, self.timestamp.map(u64::to_be_bytes).as_ref().map(|bytes| &bytes[..]));
+        [self.kind, self.user_id, self.app_id, self.cluster_id].into_iter().for_each(|text| put(1, text));
+        out[start..start + 2].copy_from_slice(&flags.to_be_bytes());
+    }
+
+    pub fn header(&self, name: impl AsRef<[u8]>) -> Option<Value<'a>> {
+        self.headers?.get(name)
+    }
+
     pub fn is_persistent(&self) -> bool {
         self.delivery_mode == Some(2)
     }

@@ -60,6 +60,20 @@ impl<'a> Value<'a> {
         std::iter::from_fn(move || Self::read(&mut rest).ok())
     }
 
+    pub fn array_of<'b>(values: impl IntoIterator<Item = Value<'b>>) -> Vec<u8> {
+        let mut array = Vec::new();
+        values.into_iter().for_each(|value| put_value(&mut array, value));
+        array
+    }
+
+    pub fn text(self) -> Option<&'a [u8]> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn integer(self) -> Option<i64> {
+        if let Self::Integer(integer) = self { Some(integer) } else { None }
+    }
+
     fn check(self, depth: usize) -> Result<(), Malformed> {
         let (mut rest, has_names) = match self {
             Self::Table(Table(fields)) => (Cursor(fields), true),
@@ -128,6 +142,11 @@ impl<'a> Table<'a> {
         self.fields().find(|(field, _)| *field == name.as_ref()).map(|(_, value)| value)
     }
 
+    pub fn without(self, names: &[&str]) -> TableBuilder {
+        let kept = self.encoded_fields().filter(|(name, ..)| names.iter().all(|other| other.as_bytes() != *name));
+        TableBuilder(kept.map(|(.., encoded)| encoded).collect::<Vec<_>>().concat())
+    }
+
     /// The fields in order of name, so that the order a client sent them in does not tell two tables apart.
     pub fn sorted(self) -> Bytes {
         let mut fields: Vec<_> = self.encoded_fields().collect();
@@ -154,6 +173,10 @@ pub(super) fn put_field(out: &mut Vec<u8>, name: &str, value: Value<'_>) {
     let name = &name[..name.floor_char_boundary(u8::MAX.into())];
     out.put_u8(name.len() as u8);
     out.put_slice(name.as_bytes());
+    put_value(out, value);
+}
+
+fn put_value(out: &mut Vec<u8>, value: Value<'_>) {
     let mut put = |letter: u8, parts: &[&[u8]]| {
         out.put_u8(letter);
         parts.iter().for_each(|part| out.put_slice(part));

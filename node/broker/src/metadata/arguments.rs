@@ -1,84 +1,16 @@
-//! The `x-` arguments of queues, exchanges and consumers.
+//! Checking the arguments of queues and consumers.
 //!
 //! An argument that RabbitMQ acts on is either honoured or refused, never ignored. Unknown and obsolete ones are kept.
 
+use bytes::Bytes;
+
 use super::QueueKind;
+use super::keys::{KEYS, NATURAL, Takes, interval_ms};
 use crate::message::{Table, Value};
-use crate::queue::StreamStart;
+use crate::queue::{Filter, StreamStart};
 use crate::{Refusal, Resource};
 
-const UNSUPPORTED_FOR_QUEUES: &[&str] = &[
-    "x-consumer-disconnected-timeout",
-    "x-consumer-timeout",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-dead-letter-strategy",
-    "x-delayed-retry-max",
-    "x-delayed-retry-min",
-    "x-delayed-retry-type",
-    "x-delivery-limit",
-    "x-expires",
-    "x-max-age",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-member-placement-tag",
-    "x-message-ttl",
-    "x-overflow",
-    "x-quorum-target-group-size",
-    "x-single-active-consumer",
-    "x-stream-filter-size-bytes",
-    "x-stream-max-segment-size-bytes",
-];
-const UNSUPPORTED_FOR_EXCHANGES: &[&str] = &["alternate-exchange"];
-const UNSUPPORTED_FOR_CONSUMERS: &[&str] = &["x-consumer-timeout", "x-stream-filter", "x-stream-match-unfiltered"];
-
-const QUORUM_SIZE: &str = "x-quorum-initial-group-size";
-const STREAM_SIZE: &str = "x-initial-cluster-size";
-const LOCATOR: &str = "x-queue-leader-locator";
-
-/// An argument about where a queue lives.
-struct PlacementArgument {
-    name: &'static str,
-    kinds: &'static [QueueKind],
-    expected: &'static str,
-    accepts: fn(Value<'_>) -> bool,
-}
-
-const PLACEMENT: [PlacementArgument; 3] = [
-    PlacementArgument {
-        name: QUORUM_SIZE,
-        kinds: &[QueueKind::Quorum],
-        expected: "a positive integer",
-        accepts: is_positive,
-    },
-    PlacementArgument {
-        name: STREAM_SIZE,
-        kinds: &[QueueKind::Stream],
-        expected: "a positive integer",
-        accepts: is_positive,
-    },
-    PlacementArgument {
-        name: LOCATOR,
-        kinds: &QueueKind::ALL,
-        expected: "client-local or balanced",
-        accepts: is_locator,
-    },
-];
-
-fn is_positive(value: Value<'_>) -> bool {
-    matches!(value, Value::Integer(1..))
-}
-
-fn is_locator(value: Value<'_>) -> bool {
-    matches!(value, Value::Text(b"client-local" | b"balanced" | b"random" | b"least-leaders" | b"min-masters"))
-}
-
-fn refuse_unsupported(owner: Resource<'_>, unsupported: &[&str], arguments: Table<'_>) -> Result<(), Refusal> {
-    // `false` switches a feature off, which is what is on offer.
-    let is_asked_for = |name: &&&str| arguments.get(name).is_some_and(|value| value != Value::Bool(false));
-    unsupported.iter().find(is_asked_for).map_or(Ok(()), |name| Err(owner.unsupported_argument(name)))
-}
+const UNSUPPORTED: [&str; 2] = ["x-consumer-disconnected-timeout", "x-member-placement-tag"];
 
 /// The type that `x-queue-type` asks for, if it is there.
 pub fn queue_kind(queue: Resource<'_>, arguments: Table<'_>) -> Result<Option<QueueKind>, Refusal> {
@@ -89,61 +21,93 @@ pub fn queue_kind(queue: Resource<'_>, arguments: Table<'_>) -> Result<Option<Qu
 }
 
 pub(super) fn check_for_queue(queue: Resource<'_>, kind: QueueKind, arguments: Table<'_>) -> Result<(), Refusal> {
-    refuse_unsupported(queue, UNSUPPORTED_FOR_QUEUES, arguments)?;
-    for PlacementArgument { name, kinds, expected, accepts } in PLACEMENT {
-        match arguments.get(name) {
-            Some(_) if !kinds.contains(&kind) => {
-                return Err(queue.invalid_argument(name, format_args!("not for a {kind} queue")));
-            }
-            Some(value) if !accepts(value) => {
-                return Err(queue.invalid_argument(name, format_args!("expected {expected}, got '{value}'")));
-            }
-            _ => {}
+    if let Some(name) = UNSUPPORTED.into_iter().find(|name| arguments.get(name).is_some()) {
+        return Err(queue.invalid_argument(name, "not supported by this release of Leveret"));
+    }
+    for key in KEYS.iter().filter(|key| !matches!(key.takes, Takes::Anything)) {
+        if checked(queue, arguments, key.argument, &key.takes)?.is_some() && !key.kinds.contains(&kind) {
+            return Err(queue.invalid_argument(key.argument, format_args!("not for a {kind} queue")));
         }
     }
-    Ok(())
-}
-
-/// How many members the queue asks for, and whether it asks for a balanced leader. The old locators all mean that.
-pub(super) fn placement_wishes(arguments: Table<'_>) -> (Option<usize>, Option<bool>) {
-    let size = match arguments.get(QUORUM_SIZE).or(arguments.get(STREAM_SIZE)) {
-        Some(Value::Integer(size)) => usize::try_from(size).ok(),
-        _ => None,
-    };
-    (size, arguments.get(LOCATOR).map(|locator| locator != Value::Text(b"client-local")))
-}
-
-pub(super) fn check_equivalent(queue: Resource<'_>, received: Table<'_>, current: Table<'_>) -> Result<(), Refusal> {
-    let show = |value: Option<Value<'_>>| value.map_or("none".to_owned(), |value| format!("'{value}'"));
-    match PLACEMENT.iter().map(|placement| placement.name).find(|name| received.get(name) != current.get(name)) {
-        Some(name) => Err(queue.inequivalent(name, &show(received.get(name)), &show(current.get(name)))),
+    let needs = [("x-dead-letter-routing-key", "x-dead-letter-exchange"), ("x-delayed-retry-type", "x-delayed-retry-min")];
+    let is_on = |name: &str| arguments.get(name).is_some_and(|value| !name.ends_with("type") || value != Value::Text(b"disabled"));
+    match needs.into_iter().find(|(name, needed)| is_on(name) && !is_on(needed)) {
+        Some((name, needed)) => Err(queue.invalid_argument(name, format_args!("it needs '{needed}'"))),
         None => Ok(()),
     }
 }
 
-pub(super) fn check_for_exchange(exchange: Resource<'_>, arguments: Table<'_>) -> Result<(), Refusal> {
-    refuse_unsupported(exchange, UNSUPPORTED_FOR_EXCHANGES, arguments)
+pub(super) fn checked<'a>(
+    owner: Resource<'_>,
+    arguments: Table<'a>,
+    name: &str,
+    takes: &Takes,
+) -> Result<Option<Value<'a>>, Refusal> {
+    let check = |value| takes.check(value).map(|()| value).map_err(|why| owner.invalid_argument(name, why));
+    arguments.get(name).map(check).transpose()
 }
 
-/// Checks a consumer's arguments, and returns where it starts if the queue is a stream.
-pub fn consumer_start(queue: Resource<'_>, kind: QueueKind, arguments: Table<'_>) -> Result<StreamStart, Refusal> {
-    const OFFSET: &str = "x-stream-offset";
-    refuse_unsupported(queue, UNSUPPORTED_FOR_CONSUMERS, arguments)?;
-    if arguments.get("x-priority").is_some_and(|priority| priority != Value::Integer(0)) {
-        return Err(queue.unsupported_argument("x-priority"));
+/// Those that a second declaration must repeat.
+pub(super) fn compared_for_queues() -> impl Iterator<Item = &'static str> {
+    KEYS.iter().filter(|key| !matches!(key.takes, Takes::Anything)).map(|key| key.argument)
+}
+
+pub(super) fn check_equivalent(
+    owner: Resource<'_>,
+    names: impl IntoIterator<Item = &'static str>,
+    received: &[u8],
+    current: &[u8],
+) -> Result<(), Refusal> {
+    let (received, current) = (Table::stored(received), Table::stored(current));
+    let show = |value: Option<Value<'_>>| value.map_or("none".to_owned(), |value| format!("'{value}'"));
+    match names.into_iter().find(|name| received.get(name) != current.get(name)) {
+        Some(name) => Err(owner.inequivalent(name, &show(received.get(name)), &show(current.get(name)))),
+        None => Ok(()),
     }
-    match arguments.get(OFFSET) {
-        None => Ok(StreamStart::Next),
-        Some(_) if kind != QueueKind::Stream => {
-            Err(queue.invalid_argument(OFFSET, format_args!("not for a {kind} queue")))
+}
+
+pub struct ConsumerArguments {
+    pub priority: i64,
+    pub timeout_ms: Option<u64>,
+    pub start: StreamStart,
+    pub filter: Option<Filter>,
+}
+
+impl ConsumerArguments {
+    pub fn parse(queue: Resource<'_>, kind: QueueKind, arguments: Table<'_>) -> Result<Self, Refusal> {
+        const OFFSET: &str = "x-stream-offset";
+        const FILTER: &str = "x-stream-filter";
+        const UNFILTERED: &str = "x-stream-match-unfiltered";
+        let foreign = if kind == QueueKind::Stream { &["x-priority"][..] } else { &[OFFSET, FILTER, UNFILTERED] };
+        // Some clients send a priority of 0 to every queue.
+        let is_set = |name: &&&str| arguments.get(name).is_some_and(|value| **name == OFFSET || value != Value::Integer(0));
+        if let Some(name) = foreign.iter().find(is_set) {
+            return Err(queue.invalid_argument(name, format_args!("not for a {kind} queue")));
         }
-        Some(Value::Text(b"first")) => Ok(StreamStart::First),
-        Some(Value::Text(b"last")) => Ok(StreamStart::Last),
-        Some(Value::Text(b"next")) => Ok(StreamStart::Next),
-        Some(Value::Integer(offset)) => Ok(StreamStart::Offset(offset.try_into().unwrap_or(0))),
-        Some(other) => {
-            let why = format_args!("this release of Leveret takes first, last, next or a number, not '{other}'");
-            Err(queue.invalid_argument(OFFSET, why))
-        }
+        let integer = |name, takes| checked(queue, arguments, name, &takes).map(|value| value?.integer());
+        let start = match arguments.get(OFFSET) {
+            None | Some(Value::Text(b"next")) => StreamStart::Next,
+            Some(Value::Text(b"first")) => StreamStart::First,
+            Some(Value::Text(b"last")) => StreamStart::Last,
+            Some(Value::Integer(offset)) => StreamStart::Offset(offset.try_into().unwrap_or(0)),
+            Some(Value::Timestamp(seconds)) => StreamStart::Time { ms: seconds.saturating_mul(1000) },
+            Some(other) => interval_ms(other).map(|ms| StreamStart::Age { ms }).ok_or_else(|| {
+                let expected = "first, last, next, a number, a timestamp or an interval such as 1h";
+                queue.invalid_argument(OFFSET, format_args!("expected {expected}, got '{other}'"))
+            })?,
+        };
+        let takes_unfiltered = checked(queue, arguments, UNFILTERED, &Takes::Bool)? == Some(Value::Bool(true));
+        let filter = arguments.get(FILTER).map(|wanted| {
+            let values = if let Value::Array(array) = wanted { Value::elements(array).collect() } else { vec![wanted] };
+            let values = values.into_iter().map(|value| value.text().map(Bytes::copy_from_slice));
+            let values = values.collect::<Option<_>>().map(|values| Filter { values, takes_unfiltered });
+            values.ok_or_else(|| queue.invalid_argument(FILTER, "expected a string or an array of strings"))
+        });
+        Ok(Self {
+            priority: integer("x-priority", Takes::Integer(i64::MIN..=i64::MAX))?.unwrap_or(0),
+            timeout_ms: integer("x-consumer-timeout", NATURAL)?.map(i64::cast_unsigned),
+            start,
+            filter: filter.transpose()?,
+        })
     }
 }

@@ -219,11 +219,7 @@ impl Metadata {
 
     fn move_queue(&mut self, vhost: &Name, queue: &QueueDefinition, placement: Placement, effects: &mut Vec<Effect>) {
         if placement != queue.placement {
-            let definition = Arc::new(QueueDefinition { placement, ..queue.clone() });
-            self.loads.count(queue, -1);
-            if self.add_queue(vhost, definition.clone()).is_ok() {
-                effects.push(Effect::QueueMoved { vhost: vhost.clone(), definition });
-            }
+            self.replace_queue(vhost, queue, QueueDefinition { placement, ..queue.clone() }, effects);
         }
     }
 }

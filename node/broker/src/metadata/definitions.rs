@@ -1,12 +1,15 @@
 //! What clients declare, and when a second declaration means the same.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Placement, arguments};
-use crate::message::Table;
+use super::keys::Takes;
+use super::policy::ALTERNATE_EXCHANGE;
+use super::{Placement, Policy, arguments};
+use crate::message::{Table, Value};
 use crate::{Code, Name, Refusal, Resource};
 
 /// The id of a queue's log. Each declaration that makes a queue takes a new one.
@@ -51,9 +54,32 @@ pub struct QueueDefinition {
     pub owner: Option<u64>,
     /// The fields of an AMQP table.
     pub arguments: Bytes,
+    /// The delayed-message exchange whose messages wait here. No client reads or writes such a queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds_for: Option<Name>,
+    /// The policy and the operator policy that apply.
+    #[serde(skip)]
+    pub policies: [Option<Arc<Policy>>; 2],
 }
 
 impl QueueDefinition {
+    pub fn durable(name: Name, kind: QueueKind) -> Self {
+        let (id, placement, arguments, policies) = Default::default();
+        Self { id, placement, name, kind, durable: true, auto_delete: false, owner: None, arguments, holds_for: None, policies }
+    }
+
+    /// Whether it was declared without `x-queue-type`.
+    pub fn has_default_kind(&self) -> bool {
+        Table::stored(&self.arguments).get("x-queue-type").is_none()
+    }
+
+    pub fn refuse_if_hidden(&self, vhost: &str) -> Result<(), Refusal> {
+        self.holds_for.as_ref().map_or(Ok(()), |exchange| {
+            let queue = Resource::queue(vhost, &self.name);
+            Err(Code::AccessRefused.because(format!("{queue} holds the delayed messages of exchange '{exchange}'")))
+        })
+    }
+
     pub fn outlives_restart(&self) -> bool {
         self.durable && self.owner.is_none()
     }
@@ -97,7 +123,7 @@ impl QueueDefinition {
         }
         queue.require_same("auto_delete", received.auto_delete, self.auto_delete)?;
         queue.require_same("x-queue-type", received.kind, self.kind)?;
-        arguments::check_equivalent(queue, Table::stored(&received.arguments), Table::stored(&self.arguments))
+        arguments::check_equivalent(queue, arguments::compared_for_queues(), &received.arguments, &self.arguments)
     }
 }
 
@@ -107,11 +133,18 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
+    LocalRandom,
+    Delayed,
 }
+
+const DELAYED_TYPE: &str = "x-delayed-type";
+pub(super) const HASH_HEADER: &str = "hash-header";
+pub(super) const HASH_PROPERTY: &str = "hash-property";
 
 impl ExchangeKind {
     pub fn parse(name: &[u8]) -> Result<Self, Refusal> {
-        let known = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers]
+        let known = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::LocalRandom, Self::Delayed]
             .into_iter()
             .find(|kind| kind.name().as_bytes() == name);
         known.ok_or_else(|| {
@@ -125,6 +158,9 @@ impl ExchangeKind {
             Self::Fanout => "fanout",
             Self::Topic => "topic",
             Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
+            Self::LocalRandom => "x-local-random",
+            Self::Delayed => "x-delayed-message",
         }
     }
 }
@@ -160,8 +196,30 @@ impl ExchangeDefinition {
         })
     }
 
+    /// How it picks among its bindings. `None` for a delayed one that does not say.
+    pub(super) fn routing_kind(&self) -> Option<ExchangeKind> {
+        match self.kind {
+            ExchangeKind::Delayed => {
+                let kind = ExchangeKind::parse(Table::stored(&self.arguments).get(DELAYED_TYPE)?.text()?);
+                kind.ok().filter(|kind| *kind != ExchangeKind::Delayed)
+            }
+            kind => Some(kind),
+        }
+    }
+
     pub fn check_arguments(&self, vhost: &str) -> Result<(), Refusal> {
-        arguments::check_for_exchange(Resource::exchange(vhost, &self.name), Table::stored(&self.arguments))
+        let exchange = Resource::exchange(vhost, &self.name);
+        let checked = |name, takes| arguments::checked(exchange, Table::stored(&self.arguments), name, &takes);
+        checked(ALTERNATE_EXCHANGE, Takes::ShortText)?;
+        match self.routing_kind() {
+            None => Err(exchange.invalid_argument(DELAYED_TYPE, "it must be given, and name another type of exchange")),
+            Some(ExchangeKind::ConsistentHash) => {
+                let property = checked(HASH_PROPERTY, Takes::Word(&["correlation_id", "message_id", "timestamp"]))?;
+                let both: Option<Value<'_>> = checked(HASH_HEADER, Takes::ShortText)?.and(property);
+                both.map_or(Ok(()), |_| Err(exchange.invalid_argument(HASH_HEADER, "it excludes 'hash-property'")))
+            }
+            Some(_) => Ok(()),
+        }
     }
 
     pub fn check_equivalent(&self, vhost: &str, received: &Self) -> Result<(), Refusal> {
@@ -169,7 +227,9 @@ impl ExchangeDefinition {
         exchange.require_same("type", received.kind.name(), self.kind.name())?;
         exchange.require_same("durable", received.durable, self.durable)?;
         exchange.require_same("internal", received.internal, self.internal)?;
-        exchange.require_same("auto_delete", received.auto_delete, self.auto_delete)
+        exchange.require_same("auto_delete", received.auto_delete, self.auto_delete)?;
+        let compared = [ALTERNATE_EXCHANGE].into_iter().chain((self.kind == ExchangeKind::Delayed).then_some(DELAYED_TYPE));
+        arguments::check_equivalent(exchange, compared, &received.arguments, &self.arguments)
     }
 }
 

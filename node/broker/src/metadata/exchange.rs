@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rpds::RedBlackTreeMapSync;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::definitions::{HASH_HEADER, HASH_PROPERTY};
+use super::routing::Journey;
 use super::topic::TopicTree;
-use super::{Binding, ExchangeDefinition, ExchangeKind, QueueId};
+use super::{Binding, Destination, ExchangeDefinition, ExchangeKind, QueueId};
 use crate::message::{Table, Value};
 use crate::{Code, Name, Refusal};
+
+const MAX_WEIGHT: i64 = 10_000;
 
 #[derive(Clone, Debug)]
 pub(super) enum Target {
@@ -19,13 +24,17 @@ pub(super) enum Target {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
+    /// By its argument or its policy.
+    pub(super) alternate: Option<Name>,
+    pub(super) routing_kind: ExchangeKind,
     by_key: RedBlackTreeMapSync<Bytes, RedBlackTreeMapSync<Binding, Target>>,
     topics: TopicTree,
 }
 
 impl Exchange {
     pub(super) fn new(definition: ExchangeDefinition) -> Self {
-        Self { definition: Arc::new(definition), by_key: Default::default(), topics: TopicTree::default() }
+        let (routing_kind, (by_key, topics)) = (definition.routing_kind().unwrap_or(ExchangeKind::Direct), Default::default());
+        Self { definition: Arc::new(definition), alternate: None, routing_kind, by_key, topics }
     }
 
     pub fn has_bindings(&self) -> bool {
@@ -37,10 +46,15 @@ impl Exchange {
     }
 
     pub(super) fn bind(&mut self, binding: Binding, target: Target) -> Result<(), Refusal> {
-        match self.definition.kind {
+        match self.routing_kind {
             ExchangeKind::Headers => _ = MatchMode::of(Table::stored(&binding.arguments))?,
             ExchangeKind::Topic => self.topics.insert(&binding.key),
-            ExchangeKind::Direct | ExchangeKind::Fanout => {}
+            ExchangeKind::ConsistentHash => _ = weight_of(&binding)?,
+            ExchangeKind::LocalRandom if !binding.key.is_empty() => {
+                let key = String::from_utf8_lossy(&binding.key);
+                return Err(Code::PreconditionFailed.because(format!("Non empty binding '{key}' key not permitted")));
+            }
+            _ => {}
         }
         let (key, siblings) = (binding.key.clone(), self.by_key.get(&binding.key).cloned().unwrap_or_default());
         self.by_key.insert_mut(key, siblings.insert(binding, target));
@@ -56,21 +70,68 @@ impl Exchange {
         }
     }
 
-    pub(super) fn route<'a, 'b>(&'a self, key: &[u8], headers: impl Fn() -> Table<'b>, visit: impl FnMut(&'a Target)) {
+    pub(super) fn route<'a>(&'a self, journey: &mut Journey<'_>, mut visit: impl FnMut(&'a Target)) {
         let bound_with = |key: &[u8]| self.by_key.get(key).into_iter().flat_map(|siblings| siblings.values());
-        match self.definition.kind {
-            ExchangeKind::Direct => bound_with(key).for_each(visit),
-            ExchangeKind::Topic => self.topics.matching(key).flat_map(|pattern| bound_with(pattern)).for_each(visit),
+        match self.routing_kind {
+            ExchangeKind::Direct | ExchangeKind::Delayed => journey.keys().flat_map(bound_with).for_each(visit),
+            ExchangeKind::Topic => {
+                let patterns = journey.keys().flat_map(|key| self.topics.matching(key));
+                patterns.flat_map(|pattern| bound_with(pattern)).for_each(visit);
+            }
             ExchangeKind::Fanout => self.bindings().map(|(_, target)| target).for_each(visit),
             ExchangeKind::Headers => {
-                let mut headers: Vec<_> = headers().fields().collect();
+                let mut headers: Vec<_> = journey.properties().headers.unwrap_or_default().fields().collect();
                 headers.sort_by_key(|(name, _)| *name);
                 let matching =
                     self.bindings().filter(|(binding, _)| headers_match(Table::stored(&binding.arguments), &headers));
                 matching.map(|(_, target)| target).for_each(visit);
             }
+            ExchangeKind::ConsistentHash => {
+                let hash = self.hash_of(journey);
+                let bids = self.bindings().map(|(binding, target)| (bid(binding, hash), target));
+                bids.max_by(|one, other| one.0.total_cmp(&other.0)).into_iter().for_each(|(_, target)| visit(target));
+            }
+            ExchangeKind::LocalRandom => {
+                let local: Vec<_> = self.bindings().filter(|(binding, _)| journey.is_local(binding)).collect();
+                let chosen = journey.random().checked_rem(local.len() as u64);
+                chosen.into_iter().for_each(|at| visit(local[at as usize].1));
+            }
         }
     }
+
+    fn hash_of(&self, journey: &mut Journey<'_>) -> u64 {
+        let argument = |name| Table::stored(&self.definition.arguments).get(name)?.text();
+        let value = match (argument(HASH_HEADER), argument(HASH_PROPERTY)) {
+            (Some(header), _) => journey.properties().header(header),
+            (_, Some(b"correlation_id")) => journey.properties().correlation_id.map(Value::Text),
+            (_, Some(b"message_id")) => journey.properties().message_id.map(Value::Text),
+            (_, Some(_)) => journey.properties().timestamp.map(Value::Timestamp),
+            (None, None) => journey.keys().next().map(Value::Text),
+        };
+        match value.map(as_text) {
+            Some(Value::Text(text)) => xxh3_64(text),
+            other => xxh3_64(&Value::array_of(other)),
+        }
+    }
+}
+
+fn weight_of(binding: &Binding) -> Result<i64, Refusal> {
+    let key = String::from_utf8_lossy(&binding.key);
+    let demand = match key.parse() {
+        Ok(weight @ 1..=MAX_WEIGHT) => return Ok(weight),
+        Ok(..1) => "be greater than 0".to_owned(),
+        Ok(_) => format!("not exceed {MAX_WEIGHT}"),
+        Err(_) => "be an integer".to_owned(),
+    };
+    Err(Code::PreconditionFailed.because(format!("The binding key must {demand}: '{key}'")))
+}
+
+/// Weighted rendezvous hashing: the highest bid wins. It needs no state, so every node agrees, and a binding that
+/// comes or goes moves only its own share of the keys.
+fn bid(binding: &Binding, hash: u64) -> f64 {
+    let (Destination::Queue(name) | Destination::Exchange(name)) = &binding.destination;
+    let fraction = ((xxh3_64_with_seed(name.as_bytes(), hash) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    weight_of(binding).unwrap_or(1) as f64 / -fraction.ln()
 }
 
 struct MatchMode {

@@ -7,8 +7,12 @@ pub mod arguments;
 mod cluster;
 mod definitions;
 mod exchange;
+mod keys;
 mod placement;
+mod policy;
 mod roster;
+mod routing;
+mod rules;
 mod snapshot;
 mod topic;
 mod vhost;
@@ -27,6 +31,9 @@ pub use exchange::Exchange;
 use placement::Loads;
 pub use placement::Placement;
 pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
+pub use policy::{ApplyTo, Author, Policy};
+pub use routing::{Journey, Origin};
+pub use rules::{DeadLettering, Overflow, Retry, Rules};
 pub use vhost::Vhost;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +63,9 @@ pub enum Change {
     DeleteExchange { name: Name, if_unused: bool },
     Bind(Binding),
     Unbind(Binding),
+    SetPolicy(Author, Policy),
+    ClearPolicy(Author, Name),
+    SetDefaultQueueKind(QueueKind),
 }
 
 /// The node that a command comes from, and what it knew then.
@@ -99,7 +109,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
     QueueCreated { vhost: Name, definition: Arc<QueueDefinition> },
-    QueueMoved { vhost: Name, definition: Arc<QueueDefinition> },
+    QueueChanged { vhost: Name, definition: Arc<QueueDefinition> },
     QueueDeleted(QueueId),
 }
 
@@ -168,6 +178,29 @@ impl Metadata {
     }
 
     pub fn apply(&mut self, source: &Source, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
+        let outcome = self.carry_out(source, command, effects);
+        let unsettled = self.vhosts().filter(|vhost| !vhost.unsettled_holders.is_empty());
+        for vhost in unsettled.map(|vhost| vhost.name.clone()).collect::<Vec<_>>() {
+            self.settle_holders(source, &vhost, effects)?;
+        }
+        outcome
+    }
+
+    /// Each delayed-message exchange has a queue for its messages to wait in.
+    fn settle_holders(&mut self, source: &Source, vhost: &Name, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        while let Some(exchange) = self.vhost_mut(vhost)?.unsettled_holders.pop() {
+            let (name, found) = (vhost::holder_name(&exchange), self.vhost_mut(vhost)?.exchanges.get(&exchange));
+            if found.is_some_and(|found| found.definition.kind == ExchangeKind::Delayed) {
+                let holder = QueueDefinition { holds_for: Some(exchange), ..QueueDefinition::durable(name, QueueKind::Quorum) };
+                self.change(source, vhost, Change::DeclareQueue(holder), effects)?;
+            } else {
+                self.delete_queue(vhost, &name, effects);
+            }
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, source: &Source, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
         match command {
             Command::Found { .. } if self.is_founded() => {}
             Command::Found { nodes, vhost, user } => {
@@ -200,6 +233,7 @@ impl Metadata {
         match change {
             Change::DeclareQueue(queue) if vhost.queues.contains_key(&queue.name) => return Ok(Outcome::QueueExists),
             Change::DeclareQueue(queue) => {
+                let queue = vhost.governed(queue);
                 self.last_queue_id += 1;
                 let (id, placement) = (QueueId(self.last_queue_id), self.loads.place(&queue, &self.roster, source));
                 let definition = Arc::new(QueueDefinition { id, placement, ..queue });
@@ -215,8 +249,40 @@ impl Metadata {
             Change::DeleteExchange { name, if_unused } => vhost.delete_exchange(&name, if_unused)?,
             Change::Bind(binding) => vhost.bind(binding)?,
             Change::Unbind(binding) => vhost.unbind(vec![binding]),
+            Change::SetPolicy(author, policy) => {
+                vhost.policies[author as usize].set(author, policy)?;
+                self.govern(source, vhost_name, effects)?;
+            }
+            Change::ClearPolicy(author, name) => {
+                vhost.policies[author as usize].clear(&name)?;
+                self.govern(source, vhost_name, effects)?;
+            }
+            Change::SetDefaultQueueKind(kind) => vhost.default_queue_kind = Some(kind),
         }
         Ok(Outcome::Applied)
+    }
+
+    /// Applies the vhost's policies to all that it has.
+    fn govern(&mut self, source: &Source, vhost_name: &Name, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        self.vhost_mut(vhost_name)?.govern_exchanges();
+        let vhost = self.vhost_mut(vhost_name)?.clone();
+        for queue in vhost.queues() {
+            let mut governed = vhost.governed(QueueDefinition::clone(queue));
+            if governed.policies != queue.policies {
+                governed.placement.target = governed.placement.target.max(governed.rules().target_members.unwrap_or(0));
+                self.loads.grow(&mut governed.placement, &self.roster, &source.down);
+                self.replace_queue(vhost_name, queue, governed, effects);
+            }
+        }
+        Ok(())
+    }
+
+    fn replace_queue(&mut self, vhost: &Name, old: &QueueDefinition, new: QueueDefinition, effects: &mut Vec<Effect>) {
+        let definition = Arc::new(new);
+        self.loads.count(old, -1);
+        if self.add_queue(vhost, definition.clone()).is_ok() {
+            effects.push(Effect::QueueChanged { vhost: vhost.clone(), definition });
+        }
     }
 
     fn vhost_mut(&mut self, name: &str) -> Result<&mut Vhost, Refusal> {
@@ -228,7 +294,7 @@ impl Metadata {
             self.owned.insert_mut((owner, vhost.clone(), queue.name.clone()));
         }
         self.loads.count(&queue, 1);
-        self.vhost_mut(vhost)?.queues.insert_mut(queue.name.clone(), queue);
+        self.vhost_mut(vhost)?.put_queue(queue);
         Ok(())
     }
 

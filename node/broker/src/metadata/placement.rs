@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Duty, Member, QueueDefinition, QueueKind, Roster, Source, arguments};
-use crate::message::Table;
+use super::{Duty, Member, QueueDefinition, QueueKind, Roster, Rules, Source};
 
 const DEFAULT_STREAM_SIZE: usize = 3;
 
@@ -46,13 +45,13 @@ impl Loads {
     }
 
     pub fn place(&self, queue: &QueueDefinition, roster: &Roster, source: &Source) -> Placement {
-        let (size, is_balanced) = arguments::placement_wishes(Table::stored(&queue.arguments));
+        let Rules { initial_members: size, target_members, balances_leader, .. } = queue.rules();
         let target = match queue.kind {
             QueueKind::Classic => 1,
-            QueueKind::Quorum => size.unwrap_or(source.quorum_group_size),
+            QueueKind::Quorum => size.unwrap_or(source.quorum_group_size).max(target_members.unwrap_or(0)),
             QueueKind::Stream => size.unwrap_or(DEFAULT_STREAM_SIZE),
         };
-        let is_balanced = is_balanced.unwrap_or(source.balances_leaders);
+        let is_balanced = balances_leader.unwrap_or(source.balances_leaders);
         let usable =
             roster.members.iter().filter(|member| is_usable(member, &source.down)).map(|member| member.profile.id);
         let chosen = usable.min_by_key(|node| (!is_balanced && *node != source.node, self.of(*node).firsts));

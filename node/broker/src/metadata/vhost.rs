@@ -1,13 +1,13 @@
-//! One vhost's topology, and routing through it.
+//! One vhost's topology and policies.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::exchange::{Exchange, Target};
-use super::{Binding, Destination, ExchangeDefinition, ExchangeKind, QueueDefinition, QueueId};
+use super::policy::{ALTERNATE_EXCHANGE, Policies};
+use super::{Author, Binding, Destination, ExchangeDefinition, ExchangeKind, QueueDefinition, QueueId, QueueKind};
 use crate::message::Table;
 use crate::{Code, Name, Refusal, Resource};
 
@@ -17,13 +17,59 @@ pub struct Vhost {
     pub(super) exchanges: RedBlackTreeMapSync<Name, Exchange>,
     pub(super) queues: RedBlackTreeMapSync<Name, Arc<QueueDefinition>>,
     pub(super) bindings: RedBlackTreeSetSync<Binding>,
+    /// By id, since dead letters must know whose names they bear.
+    names: RedBlackTreeMapSync<QueueId, Name>,
+    pub(super) policies: [Policies; 2],
+    pub default_queue_kind: Option<QueueKind>,
+    /// Delayed-message exchanges that have come or gone, and whose queues are yet to follow.
+    pub(super) unsettled_holders: Vec<Name>,
+}
+
+pub(super) fn holder_name(exchange: &str) -> Name {
+    format!("amq.delayed.{exchange}").into()
 }
 
 impl Vhost {
     pub(super) fn new(name: Name, exchanges: impl IntoIterator<Item = ExchangeDefinition>) -> Self {
-        let exchanges =
-            exchanges.into_iter().map(|exchange| (exchange.name.clone(), Exchange::new(exchange))).collect();
-        Self { name, exchanges, queues: Default::default(), bindings: Default::default() }
+        let (queues, bindings, names, policies) = Default::default();
+        let (default_queue_kind, unsettled_holders) = Default::default();
+        let exchanges = exchanges.into_iter().map(|exchange| (exchange.name.clone(), Exchange::new(exchange))).collect();
+        Self { name, exchanges, queues, bindings, names, policies, default_queue_kind, unsettled_holders }
+    }
+
+    pub fn policies(&self, author: Author) -> &Policies {
+        &self.policies[author as usize]
+    }
+
+    pub fn name_of(&self, queue: QueueId) -> Option<&Name> {
+        self.names.get(&queue)
+    }
+
+    pub(super) fn holder_of(&self, exchange: &str) -> Option<&Arc<QueueDefinition>> {
+        self.queues.get(&holder_name(exchange))
+    }
+
+    /// With the policies that apply to it now.
+    pub(super) fn governed(&self, queue: QueueDefinition) -> QueueDefinition {
+        let choose = |policies: &Policies| policies.choose(&queue.name, Some(queue.kind)).filter(|_| queue.holds_for.is_none());
+        QueueDefinition { policies: self.policies.each_ref().map(choose), ..queue }
+    }
+
+    pub(super) fn govern_exchanges(&mut self) {
+        self.exchanges.clone().keys().for_each(|name| self.govern_exchange(name));
+    }
+
+    fn govern_exchange(&mut self, name: &str) {
+        let policy = self.policies(Author::User).choose(name, None);
+        let Some(exchange) = self.exchanges.get_mut(name) else { return };
+        let sources = [&exchange.definition.arguments].into_iter().chain(policy.as_ref().map(|policy| &policy.definition));
+        let alternate = sources.filter_map(|fields| Table::stored(fields).get(ALTERNATE_EXCHANGE)?.text()).next();
+        exchange.alternate = alternate.map(|name| String::from_utf8_lossy(name).into());
+    }
+
+    pub(super) fn put_queue(&mut self, queue: Arc<QueueDefinition>) {
+        self.names.insert_mut(queue.id, queue.name.clone());
+        self.queues.insert_mut(queue.name.clone(), queue);
     }
 
     pub fn queue(&self, name: &str) -> Result<&Arc<QueueDefinition>, Refusal> {
@@ -42,45 +88,15 @@ impl Vhost {
         self.bindings.contains(binding)
     }
 
-    /// Fills `queues` with those that a message reaches, each once. Returns whether its headers had a say.
-    pub fn route<'a>(
-        &self,
-        exchange: &[u8],
-        key: &[u8],
-        headers: impl Fn() -> Table<'a>,
-        queues: &mut Vec<QueueId>,
-    ) -> Result<bool, Refusal> {
-        queues.clear();
-        if exchange.is_empty() {
-            queues.extend(str::from_utf8(key).ok().and_then(|name| self.queues.get(name)).map(|queue| queue.id));
-            return Ok(false);
-        }
-        let first = self.exchange(&String::from_utf8_lossy(exchange))?;
-        if first.definition.internal {
-            let exchange = Resource::exchange(&self.name, &first.definition.name);
-            return Err(Code::AccessRefused.because(format!("cannot publish to internal {exchange}")));
-        }
-        let (mut next, mut waiting, mut seen, mut reads_headers) = (Some(first), Vec::new(), BTreeSet::new(), false);
-        while let Some(exchange) = next {
-            reads_headers |= exchange.definition.kind == ExchangeKind::Headers;
-            exchange.route(key, &headers, |target| match target {
-                Target::Queue(id) => queues.push(*id),
-                Target::Exchange(name) if *name != first.definition.name && seen.insert(name) => {
-                    waiting.extend(self.exchanges.get(name));
-                }
-                Target::Exchange(_) => {}
-            });
-            next = waiting.pop();
-        }
-        queues.sort_unstable();
-        queues.dedup();
-        Ok(reads_headers)
-    }
-
     pub(super) fn declare_exchange(&mut self, definition: ExchangeDefinition) -> Result<(), Refusal> {
         match self.exchanges.get(&definition.name) {
             Some(existing) => existing.definition.check_equivalent(&self.name, &definition)?,
-            None => self.exchanges.insert_mut(definition.name.clone(), Exchange::new(definition)),
+            None => {
+                let name = definition.name.clone();
+                self.unsettled_holders.extend((definition.kind == ExchangeKind::Delayed).then(|| name.clone()));
+                self.exchanges.insert_mut(name.clone(), Exchange::new(definition));
+                self.govern_exchange(&name);
+            }
         }
         Ok(())
     }
@@ -99,11 +115,16 @@ impl Vhost {
         for (binding, _) in self.exchanges.get(name).into_iter().flat_map(Exchange::bindings) {
             self.bindings.remove_mut(binding);
         }
+        self.unsettled_holders.extend(self.holder_of(name).map(|_| name.clone()));
         self.exchanges.remove_mut(name);
         self.bindings_to(Destination::Exchange(name.clone()))
     }
 
     pub(super) fn delete_queue(&mut self, name: &Name) {
+        if let Some(queue) = self.queues.get(name) {
+            self.names.remove_mut(&queue.id);
+            self.unsettled_holders.extend(queue.holds_for.clone());
+        }
         self.queues.remove_mut(name);
         self.unbind(self.bindings_to(Destination::Queue(name.clone())));
     }
@@ -118,11 +139,18 @@ impl Vhost {
     }
 
     pub(super) fn bind(&mut self, binding: Binding) -> Result<(), Refusal> {
-        self.exchange(&binding.source)?;
-        let target = match &binding.destination {
-            Destination::Queue(name) => Target::Queue(self.queue(name)?.id),
-            Destination::Exchange(name) => Target::Exchange(self.exchange(name)?.definition.name.clone()),
+        let is_local_random = self.exchange(&binding.source)?.routing_kind == ExchangeKind::LocalRandom;
+        let (target, kind) = match &binding.destination {
+            Destination::Queue(name) => {
+                let queue = self.queue(name)?;
+                queue.refuse_if_hidden(&self.name)?;
+                (Target::Queue(queue.id), Some(queue.kind))
+            }
+            Destination::Exchange(name) => (Target::Exchange(self.exchange(name)?.definition.name.clone()), None),
         };
+        if is_local_random && kind != Some(QueueKind::Classic) {
+            return Err(Code::PreconditionFailed.because("only classic queues can be bound to an x-local-random exchange"));
+        }
         self.exchanges.get_mut(&binding.source).expect("checked above").bind(binding.clone(), target)?;
         self.bindings.insert_mut(binding);
         Ok(())

@@ -1,23 +1,26 @@
 //! A queue's consumers: whose turn it is, and how much each may take. They live at the leader and are never logged.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
-use super::contents::Reader;
+use super::stream::Bookmark;
 use super::{Allowance, ChannelId, ConsumerId, Consumption, DELIVERY_WINDOW_BYTES, Notice, Outbox, Parcel};
+use crate::metadata::QueueKind;
 
 pub type Key = (ChannelId, ConsumerId);
 
 pub struct Consumer {
     prefetch: Option<u16>,
     is_exclusive: bool,
+    priority: i64,
+    rank: u64,
     unsettled: u64,
     undrained_bytes: usize,
     allowance: Option<u64>,
     has_asked_for_allowance: bool,
     is_in_line: bool,
-    /// Where it is in a stream.
-    pub reader: Reader,
+    pub bookmark: Bookmark,
     /// Taken during this dispatch, to be sent together.
     parcels: Vec<Parcel>,
 }
@@ -37,14 +40,40 @@ impl Consumer {
 #[derive(Default)]
 pub struct Consumers {
     all: BTreeMap<Key, Consumer>,
-    /// Those that may have room, next in turn first. The others cost nothing until something frees them.
-    line: VecDeque<Key>,
+    /// Those that may have room, by priority, next in turn first. The others cost nothing until something frees them.
+    lines: BTreeMap<i64, VecDeque<Key>>,
+    has_single_active: bool,
+    /// Whether a higher priority makes a consumer the active one.
+    ranks_by_priority: bool,
+    active: Option<Key>,
+    /// Of all of them together.
+    unsettled: u64,
+    last_rank: u64,
     served: Vec<Key>,
     hungry: Vec<Key>,
     recalled: Vec<Key>,
 }
 
 impl Consumers {
+    pub fn new(has_single_active: bool, kind: QueueKind) -> Self {
+        Self { has_single_active, ranks_by_priority: kind == QueueKind::Quorum, ..Self::default() }
+    }
+
+    pub fn competitors(&self) -> usize {
+        if self.has_single_active { 1 } else { self.len() }
+    }
+
+    /// Later than every consumer's so far. Proxies bring ranks to the next leader, which so finds the same order.
+    pub fn next_rank(&self) -> u64 {
+        self.last_rank + 1
+    }
+
+    pub fn total_room(&self) -> (u64, usize) {
+        let rooms = self.lines.values().flatten().filter_map(|key| self.all.get(key)).map(Consumer::room);
+        let rooms = rooms.filter(|(count, bytes)| *count > 0 && *bytes > 0);
+        rooms.fold((0, 0), |(count, bytes), room| (count.saturating_add(room.0), bytes + room.1))
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }
@@ -54,7 +83,7 @@ impl Consumers {
     }
 
     pub fn in_line(&self) -> usize {
-        self.line.len()
+        self.lines.values().map(VecDeque::len).sum()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {
@@ -62,24 +91,28 @@ impl Consumers {
     }
 
     /// Fails if an exclusive consumer would have company.
-    pub fn add(&mut self, channel: ChannelId, consumption: Consumption, reader: Reader) -> Result<(), ()> {
-        let Consumption { subscription, unsettled, undrained_bytes, allowance, is_being_recalled } = consumption;
-        if self.all.values().next().is_some_and(|other| other.is_exclusive || subscription.is_exclusive) {
+    pub fn add(&mut self, channel: ChannelId, consumption: Consumption, start: u64) -> Result<(), ()> {
+        let Consumption { subscription, rank, unsettled, undrained_bytes, allowance, is_being_recalled } = consumption;
+        if subscription.is_exclusive && self.has_single_active || self.all.values().next().is_some_and(|other| other.is_exclusive || subscription.is_exclusive) {
             return Err(());
         }
         let consumer = Consumer {
             prefetch: subscription.prefetch,
             is_exclusive: subscription.is_exclusive,
+            priority: subscription.priority,
+            rank,
             unsettled,
             undrained_bytes,
             allowance,
             has_asked_for_allowance: false,
             is_in_line: false,
-            reader,
+            bookmark: Bookmark { next: start, filter: subscription.filter, ..Bookmark::default() },
             parcels: Vec::new(),
         };
         let key = (channel, subscription.id);
         self.all.insert(key, consumer);
+        (self.unsettled, self.last_rank) = (self.unsettled + unsettled, self.last_rank.max(rank));
+        self.choose_active(self.active.into_iter().chain([key]).collect());
         self.update(key, |_| {});
         self.recalled.extend(is_being_recalled.then_some(key));
         Ok(())
@@ -89,24 +122,42 @@ impl Consumers {
     pub fn remove(&mut self, channels: RangeInclusive<ChannelId>, only: Option<ConsumerId>) -> bool {
         let ids = only.map_or((ConsumerId(0), ConsumerId(u64::MAX)), |id| (id, id));
         let keys = (*channels.start(), ids.0)..=(*channels.end(), ids.1);
-        let removed = self.all.extract_if(keys.clone(), |_, _| true).count();
-        if removed > 0 {
-            self.line.retain(|key| !keys.contains(key));
+        let removed: Vec<u64> = self.all.extract_if(keys.clone(), |_, _| true).map(|(_, gone)| gone.unsettled).collect();
+        if !removed.is_empty() {
+            self.unsettled -= removed.iter().sum::<u64>();
+            self.lines.values_mut().for_each(|line| line.retain(|key| !keys.contains(key)));
+            self.lines.retain(|_, line| !line.is_empty());
+            if self.active.take_if(|active| keys.contains(active)).is_some() {
+                self.choose_active(self.keys().collect());
+            }
         }
-        removed > 0
+        !removed.is_empty()
+    }
+
+    fn choose_active(&mut self, candidates: Vec<Key>) {
+        let standing = |key: &Key| self.all.get(key).map(|it| (Reverse(it.priority * i64::from(self.ranks_by_priority)), it.rank));
+        let best = candidates.into_iter().filter(|_| self.has_single_active).min_by_key(standing);
+        let before = std::mem::replace(&mut self.active, best);
+        if before != best {
+            self.lines.clear();
+            before.and_then(|key| self.all.get_mut(&key)).into_iter().for_each(|before| before.is_in_line = false);
+            best.into_iter().for_each(|key| self.update(key, |_| {}));
+        }
     }
 
     fn update(&mut self, key: Key, change: impl FnOnce(&mut Consumer)) {
         if let Some(consumer) = self.all.get_mut(&key) {
             change(consumer);
-            if !std::mem::replace(&mut consumer.is_in_line, true) {
-                self.line.push_back(key);
+            if self.active.is_none_or(|active| active == key) && !std::mem::replace(&mut consumer.is_in_line, true) {
+                self.lines.entry(consumer.priority).or_default().push_back(key);
             }
         }
     }
 
     pub fn settled(&mut self, key: Key, count: u64) {
-        self.update(key, |consumer| consumer.unsettled = consumer.unsettled.saturating_sub(count));
+        let count = self.all.get(&key).map_or(0, |consumer| consumer.unsettled.min(count));
+        self.unsettled -= count;
+        self.update(key, |consumer| consumer.unsettled -= count);
     }
 
     pub fn drained(&mut self, key: Key, bytes: usize) {
@@ -131,12 +182,14 @@ impl Consumers {
 
     /// The consumer whose turn it is. It keeps its place until one of the calls below.
     pub fn front(&mut self) -> Option<(Key, &mut Consumer)> {
-        let key = *self.line.front()?;
-        Some((key, self.all.get_mut(&key)?))
+        let key = *self.lines.last_key_value()?.1.front()?;
+        // One that has become the active one waits until the last has settled all that it holds.
+        let may_go = |consumer: &&mut Consumer| !self.has_single_active || consumer.unsettled == self.unsettled;
+        Some((key, self.all.get_mut(&key).filter(may_go)?))
     }
 
     pub fn pass_turn(&mut self) {
-        self.line.rotate_left(1);
+        self.lines.last_entry().into_iter().for_each(|mut line| line.get_mut().rotate_left(1));
     }
 
     pub fn serve_front(&mut self, parcel: Parcel) {
@@ -149,6 +202,7 @@ impl Consumers {
         if consumer.parcels.len() == 1 {
             self.served.push(key);
         }
+        self.unsettled += count;
         self.pass_turn();
     }
 
@@ -161,7 +215,12 @@ impl Consumers {
         if lacks_only_allowance && !std::mem::replace(&mut consumer.has_asked_for_allowance, true) {
             self.hungry.push(key);
         }
-        self.line.pop_front();
+        if let Some(mut line) = self.lines.last_entry() {
+            line.get_mut().pop_front();
+            if line.get().is_empty() {
+                line.remove();
+            }
+        }
     }
 
     /// Ends a dispatch. Recalls wait for one that `ran_to_the_end`, or two consumers could take an allowance from

@@ -1,102 +1,95 @@
-//! Which messages a queue or stream has, and who holds them. The messages themselves stay in the log.
+//! Which messages of a queue are ready, and who holds the others. The messages themselves stay in the log.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use super::{ChannelId, Parcel, Settlement, Shelf, StreamStart};
+use super::groups::Groups;
+use super::lane::{HIGH, Lane, Level, NORMAL};
+use super::scale::Scale;
+use super::{ChannelId, Shelf, Wait};
 use crate::Numbers;
 use crate::message::Messages;
 
-/// A position in the log, with the rest of the block there, so that taking messages one by one walks it only once.
-#[derive(Default)]
-pub struct Reader {
-    next: u64,
-    rest_of_block: Option<Messages>,
-}
-
-impl Reader {
-    fn seek(&mut self, number: u64, shelf: &impl Shelf) -> Option<&mut Messages> {
-        let known = self.rest_of_block.take().filter(|rest| rest.numbers().contains(&number));
-        let mut messages = known.or_else(|| shelf.block(number))?;
-        messages.skip_to(number);
-        Some(self.rest_of_block.insert(messages))
-    }
-
-    /// Takes from where the last seek went, as far as `present` has no gap.
-    fn take(&mut self, present: &Numbers, count: u64, max_bytes: usize) -> Option<Messages> {
-        let rest = self.rest_of_block.as_mut()?;
-        let wanted = rest.first..rest.first + count.min(rest.block.count.into());
-        let count = if present.contains_range(wanted.clone()) {
-            count
-        } else {
-            wanted.take_while(|number| present.contains(*number)).count() as u64
-        };
-        let taken = rest.take_front(count, max_bytes);
-        self.next = taken.numbers().end;
-        self.rest_of_block.take_if(|rest| rest.block.count == 0);
-        Some(taken)
-    }
-}
-
-pub enum Wait {
-    ForBlock,
-    ForHorizon,
-}
+/// A quorum queue lets an older normal message through after this many of high priority.
+const HIGH_PER_NORMAL: u64 = 2;
 
 #[derive(Default)]
 pub struct Contents {
-    /// In a stream, all that is readable.
-    pub ready: Numbers,
+    pub lanes: BTreeMap<Level, Lane>,
     held: BTreeMap<ChannelId, Numbers>,
-    /// Messages go out lowest first, so none from here on has been delivered.
-    pub delivered_end: u64,
-    pub last_batch: Range<u64>,
-    reader: Reader,
+    pub scale: Option<Scale>,
+    /// `None` where priorities are strict.
+    pub high_streak: Option<u64>,
 }
 
 impl Contents {
-    pub fn add(&mut self, numbers: Range<u64>) {
-        if !numbers.is_empty() {
-            self.ready.insert_range(numbers.clone());
-            self.last_batch = numbers;
+    pub fn lane(&mut self, level: Level) -> &mut Lane {
+        self.lanes.entry(level).or_insert_with(|| Lane::new(0, 0))
+    }
+
+    pub fn ready_count(&self) -> u64 {
+        self.lanes.values().map(|lane| lane.ready.len()).sum()
+    }
+
+    pub fn ready(&self) -> Numbers {
+        self.lanes.values().fold(Numbers::new(), |ready, lane| ready | &lane.ready)
+    }
+
+    pub fn make_ready(&mut self, numbers: Numbers, levels: &Groups<Level>) {
+        self.scale.iter_mut().for_each(|scale| scale.unweighed |= &numbers);
+        for (level, part) in levels.split(numbers, NORMAL) {
+            self.lane(level).ready |= part;
         }
     }
 
-    /// Hands the first ready messages to `channel`. Those that outlive a restart must lie below `horizon`.
-    pub fn check_out(
-        &mut self,
-        channel: ChannelId,
-        (count, max_bytes): (u64, usize),
-        horizon: u64,
-        shelf: &impl Shelf,
-    ) -> Result<Parcel, Wait> {
-        let first = self.ready.min().ok_or(Wait::ForBlock)?;
-        let is_transient = self.reader.seek(first, shelf).ok_or(Wait::ForBlock)?.block.is_transient;
-        let is_redelivered = first < self.delivered_end;
-        let end = match (is_redelivered, is_transient) {
-            (true, _) => self.delivered_end,
-            (false, true) => u64::MAX,
-            (false, false) if first < horizon => horizon,
-            (false, false) => return Err(Wait::ForHorizon),
-        };
-        let messages = self.reader.take(&self.ready, count.min(end - first), max_bytes).ok_or(Wait::ForBlock)?;
-        self.ready.remove_range(messages.numbers());
-        self.held.entry(channel).or_default().insert_range(messages.numbers());
-        self.delivered_end = self.delivered_end.max(messages.numbers().end);
-        Ok(Parcel { messages, is_redelivered })
+    /// The lane whose turn it is, its first message, and how many may follow that.
+    pub fn head(&self) -> Option<(Level, u64, u64)> {
+        let (level, first) = self.lanes.iter().rev().find_map(|(level, lane)| Some((*level, lane.ready.min()?)))?;
+        let normal = || self.lanes.get(&NORMAL)?.ready.min();
+        Some(match self.high_streak.filter(|_| level == HIGH).and_then(|streak| Some((streak, normal()?))) {
+            Some((_, normal)) if normal > first => (level, first, normal - first),
+            Some((HIGH_PER_NORMAL.., normal)) => (NORMAL, normal, 1),
+            Some((streak, _)) => (level, first, HIGH_PER_NORMAL - streak),
+            None => (level, first, u64::MAX),
+        })
     }
 
-    /// Adds what is gone for good to `released`. Only what the channel holds is affected.
-    pub fn settle(&mut self, channel: ChannelId, settlement: Settlement, released: &mut Numbers) {
-        let Some(held) = self.held.get_mut(&channel) else { return };
-        for (ranges, destination) in [(settlement.removed, released), (settlement.requeued, &mut self.ready)] {
-            for numbers in ranges {
-                if held.contains_range(numbers.clone()) {
-                    held.remove_range(numbers.clone());
-                    destination.insert_range(numbers);
-                } else {
-                    destination.extend(numbers.filter(|number| held.remove(*number)));
-                }
+    /// Takes messages from the head of a lane.
+    pub fn take(&mut self, level: Level, room: (u64, usize), shelf: &dyn Shelf) -> Result<Messages, Wait> {
+        let Lane { reader, ready, .. } = self.lane(level);
+        let messages = reader.take(ready.min().ok_or(Wait::ForBlock)?, ready, room, shelf)?;
+        ready.remove_range(messages.numbers());
+        self.scale.iter_mut().for_each(|scale| scale.remove(&messages));
+        self.note_turn(level, messages.block.count.into());
+        Ok(messages)
+    }
+
+    /// As [`Contents::take`], for a queue that has no scale and so need not read them.
+    pub fn drop_unread(&mut self, level: Level, count: u64) -> Numbers {
+        let ready = &mut self.lane(level).ready;
+        let dropped: Numbers = ready.iter().take(count.try_into().unwrap_or(usize::MAX)).collect();
+        *ready -= &dropped;
+        self.note_turn(level, dropped.len());
+        dropped
+    }
+
+    fn note_turn(&mut self, level: Level, count: u64) {
+        self.high_streak = self.high_streak.map(|streak| if level == HIGH { streak.saturating_add(count) } else { 0 });
+    }
+
+    pub fn lend(&mut self, channel: ChannelId, numbers: Range<u64>) {
+        self.held.entry(channel).or_default().insert_range(numbers);
+    }
+
+    /// Moves to `settled` those of `ranges` that the channel holds.
+    pub fn settle(&mut self, channel: ChannelId, ranges: Vec<Range<u64>>, settled: &mut Numbers) {
+        let Some(held) = self.held.get_mut(&channel).filter(|_| !ranges.is_empty()) else { return };
+        for numbers in ranges {
+            if held.contains_range(numbers.clone()) {
+                held.remove_range(numbers.clone());
+                settled.insert_range(numbers);
+            } else {
+                settled.extend(numbers.filter(|number| held.remove(*number)));
             }
         }
         if held.is_empty() {
@@ -104,60 +97,47 @@ impl Contents {
         }
     }
 
-    pub fn requeue_all(&mut self, channels: RangeInclusive<ChannelId>) {
-        self.held.extract_if(channels, |_, _| true).for_each(|(_, held)| self.ready |= held);
+    pub fn take_held(&mut self, channels: RangeInclusive<ChannelId>) -> Numbers {
+        self.held.extract_if(channels, |_, _| true).fold(Numbers::new(), |all, (_, held)| all | held)
     }
 
-    /// Takes out of `ready` those of `claimed` that an earlier leader can have delivered.
-    pub fn take_claimed(&mut self, mut claimed: Numbers) -> Numbers {
-        claimed.remove_range(self.delivered_end..);
-        claimed &= &self.ready;
-        self.ready -= &claimed;
-        claimed
+    /// Takes out of the lanes those of `claimed` that an earlier leader can have delivered.
+    pub fn take_claimed(&mut self, claimed: &Numbers) -> Numbers {
+        let mut taken = Numbers::new();
+        for lane in self.lanes.values().filter(|_| !claimed.is_empty()) {
+            let mut part = claimed & &lane.ready;
+            part.remove_range(lane.delivered_end..);
+            taken |= part;
+        }
+        self.remove_unread(&taken);
+        taken
     }
 
-    pub fn hold(&mut self, channel: ChannelId, claimed: Numbers) {
+    pub fn hold(&mut self, channel: ChannelId, claimed: &Numbers) {
         let taken = self.take_claimed(claimed);
         if !taken.is_empty() {
             *self.held.entry(channel).or_default() |= taken;
         }
     }
 
-    pub fn purge(&mut self) -> Numbers {
-        self.reader = Reader::default();
-        std::mem::take(&mut self.ready)
-    }
-
-    pub fn forget(&mut self, lost: &Numbers) {
-        self.held.values_mut().chain([&mut self.ready]).for_each(|numbers| *numbers -= lost);
-    }
-
-    pub fn locate(&self, start: StreamStart) -> u64 {
-        match start {
-            StreamStart::First => 0,
-            StreamStart::Last => self.last_batch.start,
-            StreamStart::Next => self.last_batch.end,
-            StreamStart::Offset(offset) => offset,
+    fn remove_unread(&mut self, numbers: &Numbers) {
+        self.lanes.values_mut().for_each(|lane| lane.ready -= numbers);
+        match &mut self.scale {
+            Some(scale) if numbers.is_subset(&scale.unweighed) => scale.unweighed -= numbers,
+            Some(_) => self.scale = Some(Scale::new(self.ready())),
+            None => {}
         }
     }
 
-    pub fn stream_reader(&self, start: StreamStart) -> Reader {
-        Reader { next: self.locate(start), rest_of_block: None }
+    pub fn purge(&mut self) -> Numbers {
+        let ready = self.ready();
+        self.lanes.values_mut().for_each(|lane| (lane.ready, lane.reader) = Default::default());
+        self.scale.iter_mut().for_each(|scale| *scale = Scale::default());
+        ready
     }
 
-    pub fn next_in_stream(&self, reader: &Reader) -> Option<u64> {
-        let mut numbers = self.ready.iter();
-        (reader.next < self.last_batch.end).then(|| numbers.advance_to(reader.next)).and_then(|()| numbers.next())
-    }
-
-    pub fn read_stream(
-        &self,
-        reader: &mut Reader,
-        first: u64,
-        room: (u64, usize),
-        shelf: &impl Shelf,
-    ) -> Option<Parcel> {
-        reader.seek(first, shelf)?;
-        Some(Parcel { messages: reader.take(&self.ready, room.0, room.1)?, is_redelivered: false })
+    pub fn forget(&mut self, lost: &Numbers) {
+        self.held.values_mut().for_each(|held| *held -= lost);
+        self.remove_unread(lost);
     }
 }

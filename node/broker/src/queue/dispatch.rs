@@ -1,88 +1,124 @@
-//! Handing messages to gets and consumers.
+//! Handing messages to gets and consumers, and the order of a leader's other work.
 
-use super::contents::Wait;
-use super::{Answer, Notice, Outbox, Phase, Queue, Shelf};
-use crate::metadata::QueueKind;
+use super::lane::RETRIED;
+use super::{Answer, ChannelId, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
 
 /// Competing consumers take turns message by message until the backlog is this deep for each of them.
 const DEPTH_PER_EXTRA_MESSAGE: u64 = 64;
 const MAX_TURN: u64 = 64;
 
 impl Queue {
-    /// Delivers all that can be delivered now. The consumers' windows bound how much that is.
-    pub fn dispatch(&mut self, shelf: &impl Shelf, outbox: &mut Outbox) {
-        let is_stream = self.definition.kind == QueueKind::Stream;
-        if self.phase != Phase::Serving && !(is_stream && self.phase == Phase::Following) {
-            return;
+    /// Does all that can be done now. The consumers' windows and the turn's allowance bound how much that is.
+    ///
+    /// The log loads one block at a time, for the first to ask, so what must be punctual comes first.
+    pub fn dispatch(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
+        self.now_ms = turn.now_ms;
+        if self.stream.is_some() {
+            return self.dispatch_stream(turn, outbox);
         }
-        let served = if is_stream {
-            self.serve_readers(shelf);
-            Ok(())
-        } else {
-            self.serve_gets(shelf, outbox).and_then(|()| self.serve_consumers(shelf))
-        };
-        if let Err(Wait::ForHorizon) = served {
-            self.horizon.held_up_a_delivery();
+        if self.phase == Phase::Serving {
+            let _ = self.release_due(turn.rested());
+            let _ = self.back_off(turn.rested());
         }
-        self.consumers.send(served.is_ok(), outbox);
+        if matches!(self.phase, Phase::Serving | Phase::Doomed) {
+            let _ = self.collect_dead(turn.rested());
+        }
+        if self.phase == Phase::Serving {
+            let is_tidy = self.serve(turn, outbox).is_ok();
+            let _ = self.collect_dead(turn.rested());
+            self.forward(turn);
+            let _ = self.merge_delayed(turn);
+            if is_tidy || self.has_readers() {
+                self.expire_if_unused(turn);
+            }
+        } else if self.phase == Phase::Doomed {
+            self.forward(turn);
+        }
     }
 
-    fn serve_gets(&mut self, shelf: &impl Shelf, outbox: &mut Outbox) -> Result<(), Wait> {
-        while let Some(&channel) = self.pending.gets.front() {
-            let answer = if self.contents.ready.is_empty() {
-                Answer::Empty
-            } else {
-                let parcel = self.contents.check_out(channel, (1, usize::MAX), self.horizon.committed, shelf)?;
-                Answer::Got { parcel, remaining: self.contents.ready.len() }
+    fn serve(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
+        let served = self.serve_gets(turn.rested(), outbox).and_then(|()| self.serve_consumers(turn));
+        self.consumers.send(served.is_ok(), outbox);
+        // New messages get one chance of a waiting consumer, however short their life or the queue.
+        let awaits_horizon = served == Err(Wait::ForHorizon);
+        let is_head_fresh = || self.lead.contents.head().is_some_and(|(_, first, _)| first >= self.lead.fresh_from);
+        if awaits_horizon && is_head_fresh() {
+            return served;
+        }
+        self.lead.fresh_from = self.last_batch.end;
+        let expired = self.expire(turn.rested());
+        let _ = self.lead.contents.scale.as_mut().map(|scale| scale.weigh(turn.rested()));
+        let trimmed = self.trim(turn.rested());
+        served.and_then(|()| self.serve_gets(turn.rested(), outbox)).and(expired).and(trimmed)
+    }
+
+    /// A get must not see what a limit is about to drop.
+    fn serve_gets(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
+        while let Some(&channel) = self.lead.pending.gets.front().filter(|_| self.excess() == 0 && !self.is_being_weighed()) {
+            let answer = match self.check_out(channel, (1, usize::MAX), turn)? {
+                Some(parcel) => Answer::Got { parcel, remaining: self.lead.contents.ready_count() },
+                None => Answer::Empty,
             };
             outbox.push((channel, Notice::Answer(answer)));
-            self.pending.gets.pop_front();
+            self.lead.pending.gets.pop_front();
         }
         Ok(())
     }
 
-    fn serve_consumers(&mut self, shelf: &impl Shelf) -> Result<(), Wait> {
-        let turn = match self.consumers.len() as u64 {
+    fn serve_consumers(&mut self, turn: &mut Turn<'_>) -> Result<(), Wait> {
+        let share = match self.consumers.competitors() as u64 {
             0 | 1 => u64::MAX,
-            consumers => (self.contents.ready.len() / (consumers * DEPTH_PER_EXTRA_MESSAGE)).clamp(1, MAX_TURN),
+            consumers => (self.lead.contents.ready_count() / (consumers * DEPTH_PER_EXTRA_MESSAGE)).clamp(1, MAX_TURN),
         };
-        while !self.contents.ready.is_empty()
+        while self.lead.contents.head().is_some()
             && let Some(((channel, _), consumer)) = self.consumers.front()
         {
             match consumer.room() {
                 (0, _) | (_, 0) => self.consumers.dismiss_front(),
                 (count, bytes) => {
-                    let parcel =
-                        self.contents.check_out(channel, (count.min(turn), bytes), self.horizon.committed, shelf)?;
-                    self.consumers.serve_front(parcel);
+                    let parcel = self.check_out(channel, (count.min(share), bytes), turn)?;
+                    parcel.into_iter().for_each(|parcel| self.consumers.serve_front(parcel));
                 }
             }
         }
         Ok(())
     }
 
-    fn serve_readers(&mut self, shelf: &impl Shelf) {
-        let mut passed = 0;
-        while passed < self.consumers.in_line()
-            && let Some((_, consumer)) = self.consumers.front()
-        {
-            let parcel = match (self.contents.next_in_stream(&consumer.reader), consumer.room()) {
-                (None, _) => None,
-                (Some(_), (0, _) | (_, 0)) => {
-                    self.consumers.dismiss_front();
-                    continue;
-                }
-                (Some(first), room) => self.contents.read_stream(&mut consumer.reader, first, room, shelf),
-            };
-            passed = if parcel.is_some() { 0 } else { passed + 1 };
-            match parcel {
-                Some(parcel) => self.consumers.serve_front(parcel),
-                None => self.consumers.pass_turn(),
+    /// Hands the first ready messages to `channel`. Those that outlive a restart must lie below their lane's horizon.
+    fn check_out(&mut self, channel: ChannelId, room: (u64, usize), turn: &mut Turn<'_>) -> Result<Option<Parcel>, Wait> {
+        while let Some((level, first, count)) = self.lead.contents.head() {
+            if self.rescue_delayed(level, turn)? {
+                continue;
             }
+            let mut count = self.count_unexpired(level, first, count.min(room.0), turn)?;
+            if count == 0 {
+                self.lead.contents.lane(level).known_deadline = None;
+                self.expire_some(level, turn)?;
+                continue;
+            }
+            let (lane, returns) = (self.lead.contents.lane(level), &self.lead.returns);
+            let block = &lane.reader.seek(first, turn.shelf)?.block;
+            let (was_delivered, delivery_count) = (first < lane.delivered_end, returns.key_of(first));
+            let end = match (was_delivered, block.traits.is_transient) {
+                (true, _) => lane.delivered_end,
+                (false, true) => u64::MAX,
+                (false, false) if first < lane.horizon.committed => lane.horizon.committed,
+                (false, false) => {
+                    lane.horizon.held_up_a_delivery();
+                    return Err(Wait::ForHorizon);
+                }
+            };
+            count = count.min(end - first).min(block.count.into());
+            let is_redelivered = was_delivered || level == RETRIED;
+            if is_redelivered && !returns.is_empty() {
+                count = (first..first + count).take_while(|number| returns.key_of(*number) == delivery_count).count() as u64;
+            }
+            let messages = self.lead.contents.take(level, (count, room.1), turn.shelf)?;
+            let lane = self.lead.contents.lane(level);
+            lane.delivered_end = lane.delivered_end.max(messages.numbers().end);
+            self.lead.contents.lend(channel, messages.numbers());
+            return Ok(Some(Parcel { messages, is_redelivered, delivery_count: delivery_count.unwrap_or(0) }));
         }
-        // The log loads for one reader at a time, the first to ask: next time, let that be another.
-        if self.consumers.in_line() > 0 {
-            self.consumers.pass_turn();
-        }
+        Ok(None)
     }
 }

@@ -1,7 +1,9 @@
 //! What passes between a channel and a queue. Each direction keeps its order.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
@@ -11,7 +13,7 @@ use crate::metadata::{Outcome, QueueId};
 /// How much a consumer may be sent beyond what its socket has taken, counted as [`Parcel::weight`].
 pub const DELIVERY_WINDOW_BYTES: usize = 512 << 10;
 /// About what the frames around a message take.
-const FRAMING_BYTES: usize = 64;
+pub(super) const FRAMING_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ChannelId {
@@ -26,7 +28,7 @@ pub struct ChannelId {
 pub const DIRECT: u32 = 0;
 
 /// Unique within its channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +39,19 @@ pub enum StreamStart {
     #[default]
     Next,
     Offset(u64),
+    /// The first message stored at or after this time, or this long ago.
+    Time { ms: u64 },
+    Age { ms: u64 },
 }
 
+/// Which of a stream's messages a reader wants, by their `x-stream-filter-value` header.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter {
+    pub values: BTreeSet<Bytes>,
+    pub takes_unfiltered: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
     pub id: ConsumerId,
     /// The most that it may hold unsettled.
@@ -47,20 +59,37 @@ pub struct Subscription {
     pub is_exclusive: bool,
     /// It shares a limit with its channel's other consumers, and gets only what an [`Allowance`] grants.
     pub is_metered: bool,
+    pub priority: i64,
     pub start: StreamStart,
+    pub filter: Option<Filter>,
 }
 
 /// Deliveries that a channel is done with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settlement {
     pub removed: Vec<Range<u64>>,
-    pub requeued: Vec<Range<u64>>,
+    /// To be dead-lettered.
+    pub rejected: Vec<Range<u64>>,
+    /// To be requeued, after `basic.nack` or `basic.recover`; and after `basic.reject`.
+    pub declined: Vec<Range<u64>>,
+    pub failed: Vec<Range<u64>>,
 }
 
 impl Settlement {
+    pub fn all(&self) -> impl Iterator<Item = &Range<u64>> {
+        [&self.removed, &self.rejected, &self.declined, &self.failed].into_iter().flatten()
+    }
+
     pub fn count(&self) -> u64 {
-        let lengths = self.removed.iter().chain(&self.requeued).map(|range| range.end.saturating_sub(range.start));
-        lengths.fold(0, u64::saturating_add)
+        self.all().map(|range| range.end.saturating_sub(range.start)).fold(0, u64::saturating_add)
+    }
+}
+
+#[inline]
+pub fn push_range(ranges: &mut Vec<Range<u64>>, range: Range<u64>) {
+    match ranges.last_mut() {
+        Some(last) if last.end == range.start => last.end = range.end,
+        _ => ranges.push(range),
     }
 }
 
@@ -75,7 +104,7 @@ pub enum Allowance {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Answered by [`Notice::Stored`] with the same receipt.
+    /// Answered by [`Notice::Stored`] or [`Notice::Full`] with the same receipt.
     Publish {
         receipt: Receipt,
         blocks: Vec<MessageBlock>,
@@ -87,6 +116,8 @@ pub enum Request {
     Allow(ConsumerId, Allowance),
     /// A proxy asks for [`Notice::Settled`]. It makes no entry be written sooner.
     AwaitSettled,
+    /// A proxy has heard [`Notice::Full`] for this serial, and will send none up to it again.
+    Heard(u64),
     /// Asks a stream's leader for the offset that this stands for, since a replica may be behind.
     Locate(StreamStart),
     Consume(Subscription),
@@ -113,6 +144,8 @@ pub struct Receipt {
 pub struct Parcel {
     pub messages: Messages,
     pub is_redelivered: bool,
+    /// How often a quorum queue has had them back.
+    pub delivery_count: u32,
 }
 
 impl Parcel {
@@ -124,6 +157,8 @@ impl Parcel {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Notice {
     Stored(Receipt),
+    /// Stored, but for the messages at these positions, which a length limit has refused.
+    Full(Receipt, Vec<Range<u64>>),
     /// The queue went out of reach, with or without these messages.
     NotStored(Receipt),
     /// The settlements before [`Request::AwaitSettled`] are committed.
@@ -137,6 +172,8 @@ pub enum Notice {
     Cancelled(ConsumerId),
     /// What the channel holds of this queue is back in it, and the numbers may come to mean other messages.
     Severed(QueueId),
+    /// For its consumer of direct replies.
+    Reply(MessageBlock),
     Answer(Answer),
 }
 
@@ -144,6 +181,8 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
+    /// With its rank among the consumers.
+    Subscribed(u64),
     Got {
         parcel: Parcel,
         remaining: u64,
@@ -165,14 +204,14 @@ pub enum Answer {
 impl Request {
     /// Whether any replica of a stream can serve it.
     pub fn is_for_reading(&self) -> bool {
-        !matches!(self, Self::Publish { .. } | Self::Locate(_) | Self::Count | Self::Delete { .. })
+        !matches!(self, Self::Publish { .. } | Self::Heard(_) | Self::Locate(_) | Self::Count | Self::Delete { .. })
     }
 
     /// What a deleted queue says to this. Its publishes are confirmed, like those that it took just before.
     pub fn answer_if_gone(self) -> Option<Notice> {
         match self {
             Self::Publish { receipt, .. } => Some(Notice::Stored(receipt)),
-            Self::Settle(..) | Self::Drained(..) | Self::Allow(..) | Self::AwaitSettled => None,
+            Self::Settle(..) | Self::Drained(..) | Self::Allow(..) | Self::AwaitSettled | Self::Heard(_) => None,
             _ => Some(Notice::Answer(Answer::Gone)),
         }
     }

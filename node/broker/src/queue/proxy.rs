@@ -48,6 +48,8 @@ pub struct Proxy {
     /// Settlements that [`Notice::Settled`] will vouch for, and those made since that was asked for.
     removed: Numbers,
     removed_since: Numbers,
+    /// Those among both that are to be dead-lettered.
+    rejected: Numbers,
 }
 
 /// The methods add to `mail` what the queue must hear. Between visits it may be thrown away.
@@ -63,6 +65,7 @@ impl Proxy {
             asks,
             removed: Numbers::new(),
             removed_since: Numbers::new(),
+            rejected: Numbers::new(),
         }
     }
 
@@ -130,12 +133,13 @@ impl Proxy {
             });
         }
         let Some(business) = self.channels.get_mut(&from).filter(|_| self.kind != QueueKind::Stream) else { return };
-        for numbers in settlement.removed.iter().chain(&settlement.requeued) {
+        for numbers in settlement.all() {
             business.held.remove_range(numbers.clone());
         }
-        for numbers in &settlement.removed {
+        for numbers in settlement.removed.iter().chain(&settlement.rejected) {
             self.removed_since.insert_range(numbers.clone());
         }
+        settlement.rejected.iter().for_each(|numbers| _ = self.rejected.insert_range(numbers.clone()));
         self.drop_if_done(from);
     }
 
@@ -161,15 +165,21 @@ impl Proxy {
     /// For notices of the current visit only.
     pub fn notify(&mut self, to: ChannelId, notice: Notice, outbox: &mut Outbox, mail: &mut Vec<ToHost>) {
         match &notice {
-            Notice::Stored(receipt) => {
+            Notice::Stored(receipt) | Notice::Full(receipt, _) => {
                 while let Some(publish) = self.publishes.pop_front_if(|publish| publish.serial <= receipt.batch) {
                     self.sent = self.sent.saturating_sub(1);
-                    outbox.push((publish.from, Notice::Stored(publish.receipt)));
+                    outbox.push(match &notice {
+                        Notice::Full(_, refused) if publish.serial == receipt.batch => {
+                            mail.push(ToHost::Request(ChannelId::default(), Request::Heard(publish.serial)));
+                            (publish.from, Notice::Full(publish.receipt, refused.clone()))
+                        }
+                        _ => (publish.from, Notice::Stored(publish.receipt)),
+                    });
                 }
                 return;
             }
             Notice::Settled => {
-                self.removed.clear();
+                self.rejected -= std::mem::take(&mut self.removed);
                 return self.await_settled(mail);
             }
             Notice::NotStored(_) => return,
@@ -187,19 +197,19 @@ impl Proxy {
                     }
                 }
             }
-            Notice::Hungry(_) => {}
+            Notice::Hungry(_) | Notice::Reply(_) => {}
             Notice::Recalled(id) => {
                 self.update(to, *id, |consumer| (consumer.allowance, consumer.is_being_recalled) = (Some(0), false));
             }
             Notice::Cancelled(id) => self.remove_consumer(to, *id),
             Notice::Answer(answer) => match (self.asks.remove(&to), answer) {
                 (None, _) => return,
-                (Some(Request::Consume(subscription)), Answer::Done) => {
+                (Some(Request::Consume(subscription)), Answer::Subscribed(rank)) => {
                     self.channels
                         .entry(to)
                         .or_default()
                         .consumers
-                        .insert(subscription.id, Consumption::new(subscription));
+                        .insert(subscription.id, Consumption::new(subscription, *rank));
                 }
                 (Some(Request::Cancel(id)), _) => self.remove_consumer(to, id),
                 (Some(Request::Get), Answer::Got { parcel, .. }) => {
@@ -214,7 +224,8 @@ impl Proxy {
     /// Begins a visit: says what the channels have, and sends again all that has had no answer.
     pub fn begin(&mut self, sender: Sender, serial: u64, mail: &mut Vec<ToHost>) {
         self.removed_since |= std::mem::take(&mut self.removed);
-        let mut holdings = Holdings { removed: self.removed_since.clone(), ..Holdings::default() };
+        let (removed, rejected) = (&self.removed_since - &self.rejected, self.rejected.clone());
+        let mut holdings = Holdings { removed, rejected, ..Holdings::default() };
         for (channel, business) in &self.channels {
             holdings.consumers.extend(business.consumers.values().map(|consumer| (*channel, consumer.clone())));
             holdings.held.push((*channel, business.held.clone()));
@@ -250,7 +261,7 @@ impl Proxy {
             outbox.push((channel, Notice::Severed(self.queue)));
             outbox.extend(business.consumers.into_keys().map(|id| (channel, Notice::Cancelled(id))));
         }
-        (self.removed, self.removed_since) = Default::default();
+        (self.removed, self.removed_since, self.rejected) = Default::default();
     }
 
     pub fn give_up(&mut self, refusal: Refusal, outbox: &mut Outbox) {

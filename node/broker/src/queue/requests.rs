@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::{
-    Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Receipt, Request, Sender,
-    Unproposed,
-};
-use crate::message::MessageBlock;
+use super::returns::Return;
+use super::{Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender, Unproposed};
+use crate::message::Reason;
 use crate::metadata::QueueKind;
 use crate::{Code, Refusal, Resource};
 
@@ -21,87 +19,104 @@ impl Queue {
         let needs_everyone =
             matches!(request, Request::Count | Request::Purge | Request::Delete { .. } | Request::Consume(_));
         if self.phase == Phase::Doomed || self.phase == Phase::Gathering && needs_everyone {
-            return self.pending.postponed.push((from, request));
+            return self.lead.pending.postponed.push((from, request));
+        }
+        if matches!(request, Request::Count | Request::Get | Request::Consume(_)) {
+            self.lead.unused_since_ms = None;
         }
         let mut answer = |answer| outbox.push((from, Notice::Answer(answer)));
         match request {
-            Request::Publish { receipt, blocks } => self.publish(from, receipt, blocks),
+            Request::Publish { receipt, blocks } => {
+                let sender = self.visits.get(&from.visit).copied();
+                self.lead.pending.unproposed.push_back(Unproposed { from, sender, receipt, blocks });
+            }
+            Request::Heard(serial) => {
+                let refusals = &mut self.lead.draft.changes.refusals;
+                self.visits.get(&from.visit).into_iter().for_each(|sender| refusals.heard(*sender, serial));
+                self.lead.pending.refusals.extend(refusals);
+            }
             Request::Settle(consumer, settlement) => {
                 consumer.into_iter().for_each(|id| self.consumers.settled((from, id), settlement.count()));
-                self.contents.settle(from, settlement, &mut self.pending.released);
+                self.settle(from, settlement);
             }
             Request::Drained(id, bytes) => self.consumers.drained((from, id), bytes),
             Request::Allow(id, allowance) => self.consumers.allow((from, id), allowance),
-            Request::AwaitSettled => self.pending.whenever_released.push((from, Notice::Settled)),
-            Request::Locate(start) => answer(Answer::Located(self.contents.locate(start))),
+            Request::AwaitSettled => self.lead.pending.whenever_released.push((from, Notice::Settled)),
+            Request::Locate(start) => self.locate(from, start, outbox),
             Request::Consume(subscription) => {
-                let added = self.add_consumer(from, Consumption::new(subscription));
-                answer(added.map_or_else(Answer::Refused, |()| Answer::Done));
+                let rank = self.consumers.next_rank();
+                let added = self.add_consumer(from, Consumption::new(subscription, rank));
+                answer(added.map_or_else(Answer::Refused, |()| Answer::Subscribed(rank)));
             }
             Request::Cancel(id) => {
                 self.remove_consumers(from, Some(id));
                 // Whoever sets up again at once must find the auto-delete done, with all that it takes along.
-                let notices = if self.is_doomed() { &mut self.pending.after_deletion } else { outbox };
+                let notices = if self.phase == Phase::Doomed { &mut self.lead.pending.after_deletion } else { outbox };
                 notices.push((from, Notice::Answer(Answer::Done)));
             }
-            Request::Get => self.pending.gets.push_back(from),
+            Request::Get => self.lead.pending.gets.push_back(from),
             Request::Purge => {
-                self.pending.after_releases.push((from, Notice::Answer(self.count())));
-                self.pending.released |= self.contents.purge();
+                self.lead.pending.after_releases.push((from, Notice::Answer(self.count())));
+                self.purge();
             }
             Request::Count => answer(self.count()),
             Request::Delete { if_unused, if_empty } => match self.check_deletable(if_unused, if_empty) {
                 Ok(()) => {
-                    self.pending.after_deletion.push((from, Notice::Answer(self.count())));
+                    self.lead.pending.after_deletion.push((from, Notice::Answer(self.count())));
                     self.phase = Phase::Doomed;
                 }
                 Err(refusal) => answer(Answer::Refused(refusal)),
             },
             Request::Detach => {
-                self.pending.gets.retain(|channel| *channel != from);
-                self.pending.postponed.retain(|(channel, _)| *channel != from);
-                self.contents.requeue_all(from..=from);
+                self.lead.pending.gets.retain(|channel| *channel != from);
+                self.lead.pending.postponed.retain(|(channel, _)| *channel != from);
+                let held = self.lead.contents.take_held(from..=from);
+                self.take_back(held, Return::Failed);
                 self.remove_consumers(from, None);
                 let notices = match self.phase {
-                    Phase::Doomed => &mut self.pending.after_deletion,
+                    Phase::Doomed => &mut self.lead.pending.after_deletion,
                     _ if self.definition.kind == QueueKind::Stream => outbox,
                     // A closed channel's acks are on disk.
-                    _ => &mut self.pending.after_releases,
+                    _ => &mut self.lead.pending.after_releases,
                 };
                 notices.push((from, Notice::Answer(Answer::Done)));
             }
         }
     }
 
-    fn publish(&mut self, from: ChannelId, receipt: Receipt, mut blocks: Vec<MessageBlock>) {
-        let mut serial = self.visits.get(&from.visit).map(|sender| (*sender, receipt.batch));
-        if serial.take_if(|(sender, serial)| !self.pending.serials.advance(*sender, *serial)).is_some() {
-            // It is confirmed all the same, once all that came before it is committed.
-            blocks.clear();
+    /// Delayed messages go too, and dead letters that are being kept for want of a place.
+    fn purge(&mut self) {
+        let (insists, lead) = (self.insists(), &mut self.lead);
+        lead.draft.released |= lead.contents.purge() | lead.delays.purge() | std::mem::take(&mut lead.backing_off);
+        for entry in &mut lead.pending.in_flight {
+            lead.draft.released |= &entry.moved;
+            entry.is_purged = true;
         }
-        let (is_short_lived, keeps_all) =
-            (!self.definition.outlives_restart(), self.definition.kind != QueueKind::Classic);
-        blocks.iter_mut().for_each(|block| block.is_transient = is_short_lived || block.is_transient && !keeps_all);
-        self.pending.unproposed.push_back(Unproposed { blocks, serial, confirm: (from, Notice::Stored(receipt)) });
+        if insists {
+            lead.draft.released |= std::mem::take(&mut lead.dead).union();
+        }
+        lead.forwarder.purge(&mut lead.draft.released);
     }
 
     /// From now on the proxy's channels come with `visit` in their ids, which must be new to this queue.
     pub fn begin_visit(&mut self, visit: u32, sender: Sender, holdings: Holdings, outbox: &mut Outbox) {
         self.visits.insert(visit, sender);
         self.absent.remove(&(sender.node, sender.shard));
-        self.pending.released |= self.contents.take_claimed(holdings.removed);
+        self.lead.draft.released |= self.lead.contents.take_claimed(&holdings.removed);
+        let rejected = self.lead.contents.take_claimed(&holdings.rejected);
+        self.condemn(&rejected, Reason::Rejected);
         let mut severed = BTreeSet::new();
         for (channel, held) in holdings.held {
             let channel = ChannelId { visit, ..channel };
             // The group was forced to go on without these, and their numbers will be given to other messages.
-            if self.pending.was_forced
+            if self.lead.was_forced
                 && self.phase == Phase::Gathering
-                && held.max() >= Some(self.contents.delivered_end)
+                && held.max() >= Some(self.lead.fresh_from)
             {
                 severed.insert(channel);
                 outbox.push((channel, Notice::Severed(self.definition.id)));
             } else {
-                self.contents.hold(channel, held);
+                self.lead.contents.hold(channel, &held);
             }
         }
         for (channel, consumption) in holdings.consumers {
@@ -112,12 +127,13 @@ impl Queue {
         }
     }
 
-    /// Requeues what its channels hold. They may well come back, so an auto-delete queue is only orphaned.
+    /// Requeues what its channels hold, with no count against it. They may well come back, so an auto-delete queue is only orphaned.
     pub fn end_visit(&mut self, visit: u32) {
         let sender = self.visits.remove(&visit);
-        self.pending.gets.retain(|channel| channel.visit != visit);
-        self.pending.postponed.retain(|(channel, _)| channel.visit != visit);
-        self.contents.requeue_all(channels_of(visit));
+        self.lead.pending.gets.retain(|channel| channel.visit != visit);
+        self.lead.pending.postponed.retain(|(channel, _)| channel.visit != visit);
+        let held = self.lead.contents.take_held(channels_of(visit));
+        self.lead.contents.make_ready(held, &self.ledger.levels);
         if self.consumers.remove(channels_of(visit), None) && self.definition.auto_delete {
             self.absent.extend(sender.map(|sender| (sender.node, sender.shard)));
             self.is_orphaned = self.consumers.is_empty();
@@ -126,7 +142,7 @@ impl Queue {
 
     pub(super) fn resume(&mut self, outbox: &mut Outbox) {
         self.phase = Phase::Serving;
-        for (from, request) in std::mem::take(&mut self.pending.postponed) {
+        for (from, request) in std::mem::take(&mut self.lead.pending.postponed) {
             self.handle(from, request, outbox);
         }
     }
@@ -136,13 +152,18 @@ impl Queue {
     }
 
     fn count(&self) -> Answer {
-        Answer::Counted { messages: self.contents.ready.len(), consumers: self.consumers.len() }
+        let messages = match &self.stream {
+            Some(stream) => stream.readable.len(),
+            None if self.definition.holds_for.is_some() => self.delayed_count(),
+            None => self.lead.contents.ready_count(),
+        };
+        Answer::Counted { messages, consumers: self.consumers.len() }
     }
 
     fn add_consumer(&mut self, channel: ChannelId, consumption: Consumption) -> Result<(), Refusal> {
-        let reader = self.contents.stream_reader(consumption.subscription.start);
+        let start = self.offset_of(consumption.subscription.start).unwrap_or(self.last_batch.end);
         self.is_orphaned = false;
-        let added = self.consumers.add(channel, consumption, reader);
+        let added = self.consumers.add(channel, consumption, start);
         added.map_err(|()| Code::AccessRefused.because(format!("{} in exclusive use", self.resource())))
     }
 
@@ -158,9 +179,12 @@ impl Queue {
     }
 
     fn check_deletable(&self, if_unused: bool, if_empty: bool) -> Result<(), Refusal> {
-        let is_empty = self.contents.ready.is_empty()
-            && self.pending.proposed_end == self.contents.last_batch.end
-            && self.pending.unproposed.is_empty();
+        let lead = &self.lead;
+        let is_empty = matches!(self.count(), Answer::Counted { messages: 0, .. })
+            && lead.delays.len() == 0
+            && lead.backing_off.is_empty()
+            && lead.draft.numbers.end == self.last_batch.end
+            && lead.pending.unproposed.is_empty();
         let obstacle = match (if_empty && !is_empty, if_unused && !self.consumers.is_empty()) {
             (true, _) => "not empty",
             (_, true) => "in use",
@@ -181,35 +205,37 @@ impl Queue {
         }
     }
 
-    /// The host should have the queue deleted from the metadata.
+    /// The host should have the queue deleted from the metadata. Its dead letters leave first, unless they are stuck.
     pub fn is_doomed(&self) -> bool {
-        self.phase == Phase::Doomed
+        self.phase == Phase::Doomed && (self.lead.dead.is_empty() || !self.lead.forwarder.has_room())
     }
 
     /// The metadata could not be changed. The queue goes on, and whoever asked for its deletion hears why.
     pub fn reprieve(&mut self, refusal: &Refusal, outbox: &mut Outbox) {
-        if !self.is_doomed() {
+        if self.phase != Phase::Doomed {
             return;
         }
-        for (channel, notice) in std::mem::take(&mut self.pending.after_deletion) {
+        for (channel, notice) in std::mem::take(&mut self.lead.pending.after_deletion) {
             if notice == Notice::Answer(Answer::Done) {
                 self.is_orphaned = true;
-                self.pending.after_releases.push((channel, notice));
+                self.lead.pending.after_releases.push((channel, notice));
             } else {
                 outbox.push((channel, Notice::Answer(Answer::Refused(refusal.clone()))));
             }
         }
+        self.lead.unused_since_ms = None;
         self.resume(outbox);
     }
 
     /// The queue's deletion is committed: tells everyone who waits on it.
     pub fn deleted(&mut self, outbox: &mut Outbox) {
-        let pending = std::mem::take(&mut self.pending);
-        outbox.extend(pending.in_flight.into_iter().flatten());
-        outbox.extend(pending.unproposed.into_iter().map(|publish| publish.confirm));
+        let pending = std::mem::take(&mut self.lead.pending);
+        outbox.extend(pending.in_flight.into_iter().flat_map(|entry| entry.notices));
+        outbox.extend(pending.unproposed.into_iter().map(|publish| (publish.from, Notice::Stored(publish.receipt))));
         outbox.extend(pending.after_releases);
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
-        outbox.extend(pending.gets.into_iter().map(|channel| (channel, Notice::Answer(Answer::Gone))));
+        let asking = pending.gets.into_iter().chain(pending.searches.into_iter().map(|search| search.channel));
+        outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));
         outbox.extend(pending.after_deletion);
         outbox.extend(
             pending.postponed.into_iter().filter_map(|(from, request)| Some((from, request.answer_if_gone()?))),

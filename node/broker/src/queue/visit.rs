@@ -60,12 +60,14 @@ pub struct Holdings {
     pub held: Vec<(ChannelId, Numbers)>,
     /// Settled for good, though no leader has said that this is committed.
     pub removed: Numbers,
+    pub rejected: Numbers,
 }
 
 /// How far a consumer has got, as its proxy has seen it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Consumption {
     pub subscription: Subscription,
+    pub rank: u64,
     pub unsettled: u64,
     pub undrained_bytes: usize,
     pub allowance: Option<u64>,
@@ -73,9 +75,9 @@ pub struct Consumption {
 }
 
 impl Consumption {
-    pub(super) fn new(subscription: Subscription) -> Self {
+    pub(super) fn new(subscription: Subscription, rank: u64) -> Self {
         let allowance = subscription.is_metered.then_some(0);
-        Self { subscription, unsettled: 0, undrained_bytes: 0, allowance, is_being_recalled: false }
+        Self { subscription, rank, unsettled: 0, undrained_bytes: 0, allowance, is_being_recalled: false }
     }
 
     pub(super) fn allow(&mut self, allowance: Allowance) {

@@ -34,6 +34,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     settings.set(&mut config.max_message_size, "max_message_size", max_message_size);
     settings.set(&mut config.connection_max, "connection_max", count_from(0));
     settings.set(&mut config.consumer_max_per_channel, "consumer_max_per_channel", count_from(1));
+    settings.set(&mut config.consumer_timeout, "consumer_timeout", consumer_timeout);
     settings.set(&mut config.default_queue_type, "default_queue_type", word(QUEUE_TYPES));
     config.cluster_name = settings.value("cluster_name", name);
 
@@ -50,6 +51,11 @@ fn timeout(text: &str) -> Parsed<Duration> {
     let milliseconds =
         unless("infinity", integer(1..=u32::MAX))(text).map_err(|allowed| allowed + " (milliseconds)")?;
     Ok(Duration::from_millis(milliseconds.unwrap_or(u32::MAX).into()))
+}
+
+/// People who want none write a year or more.
+fn consumer_timeout(text: &str) -> Parsed<Duration> {
+    integer(1..=i64::MAX as u64)(text).map(Duration::from_millis).map_err(|allowed| allowed + " (milliseconds)")
 }
 
 fn frame_max(text: &str) -> Parsed<u32> {

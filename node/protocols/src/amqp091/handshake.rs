@@ -13,11 +13,13 @@ const MIN_FRAME_MAX: u32 = 8192;
 const UNLIMITED_FRAME_MAX: u32 = 512 << 20;
 /// Clients choose their behaviour by these two, so they name the level of compatibility.
 const COMPATIBLE_WITH: [(&str, &str); 2] = [("product", "RabbitMQ"), ("version", "4.2.5")];
-const CAPABILITIES: [&str; 7] = [
+const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
     "consumer_cancel_notify",
+    "consumer_priorities",
+    "direct_reply_to",
     "exchange_exchange_bindings",
     "per_consumer_qos",
     "publisher_confirms",

@@ -1,6 +1,7 @@
 //! What a connection's channels share: the socket's output, the requests for the node, and the budgets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use leveret_broker::metadata::{QueueId, Vhost};
 use leveret_broker::{Code, Name, Refusal};
@@ -8,7 +9,7 @@ use leveret_broker::{Code, Name, Refusal};
 use super::Settings;
 use super::frame::put_method;
 use super::method::Method;
-use crate::{Context, Outgoing, Output};
+use crate::{Context, Outgoing, Output, ReplyAddress};
 
 /// Published bytes that the queues have not stored yet. Past this, the socket is not read.
 const PUBLISH_CREDIT_BYTES: usize = 4 << 20;
@@ -35,6 +36,7 @@ pub struct LastRoute {
     pub route: Vec<u8>,
     pub metadata_version: u64,
     pub queues: Vec<QueueId>,
+    pub requester: Option<ReplyAddress>,
 }
 
 pub struct Link {
@@ -50,7 +52,7 @@ pub struct Link {
     pub has_exclusive_queues: bool,
     pub unstored_bytes: usize,
     pub deferred_bytes: usize,
-    /// In messages whose last frame is still to come.
+    /// In messages whose last frame is still to come, or whose transaction is not committed.
     pub partial_bytes: usize,
     /// Put into the output since it was last empty.
     pub delivery_bytes: usize,
@@ -58,6 +60,8 @@ pub struct Link {
     pub input_ahead_bytes: usize,
     /// The routes that have been worked out since the last flush.
     pub routed_bytes: usize,
+    /// No delivery times out before this.
+    pub next_timeout: Option<Duration>,
 }
 
 impl Link {
@@ -79,6 +83,7 @@ impl Link {
             delivery_bytes: 0,
             input_ahead_bytes: 0,
             routed_bytes: 0,
+            next_timeout: None,
         }
     }
 
@@ -102,6 +107,11 @@ impl Link {
     #[inline]
     pub fn has_room_to_reply(&self) -> bool {
         self.output.len() < MAX_UNREAD_REPLY_BYTES + self.delivery_bytes.min(MAX_UNREAD_DELIVERY_BYTES)
+    }
+
+    /// Nothing else bounds the replies to a client that does not read.
+    pub fn has_room_for_direct_reply(&self) -> bool {
+        self.output.len() < MAX_UNREAD_DELIVERY_BYTES
     }
 
     #[inline]

@@ -209,8 +209,11 @@ methods! {
     85 11 ConfirmSelectOk {}
 
     90 10 TxSelect {}
+    90 11 TxSelectOk {}
     90 20 TxCommit {}
+    90 21 TxCommitOk {}
     90 30 TxRollback {}
+    90 31 TxRollbackOk {}
 }
 
 impl<'a> Method<'a> {

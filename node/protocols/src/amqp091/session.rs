@@ -126,7 +126,8 @@ impl Session {
 
     /// When to call [`Session::tick`].
     pub fn deadline(&self) -> Option<Duration> {
-        self.deadline.into_iter().chain(self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick)).min()
+        let next_tick = self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick);
+        [self.deadline, next_tick, self.link.next_timeout].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, cx: &Context<'_>) {
@@ -135,6 +136,10 @@ impl Session {
                 tracing::warn!("the handshake timed out");
             }
             return self.abort(cx);
+        }
+        if self.link.next_timeout.take_if(|timeout| *timeout <= cx.now).is_some() {
+            self.channels.values_mut().for_each(|channel| channel.enforce_timeouts(&mut self.link, cx.now));
+            self.touched = self.channels.keys().copied().collect();
         }
         let Some(heartbeat) = self.heartbeat.as_mut().filter(|heartbeat| heartbeat.next_tick <= cx.now) else { return };
         // Silence is excused while the node is what keeps the socket unread.
@@ -292,7 +297,7 @@ impl Session {
     }
 
     pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &Context<'_>) {
-        if let Notice::Stored(receipt) | Notice::NotStored(receipt) = &notice {
+        if let Notice::Stored(receipt) | Notice::Full(receipt, _) | Notice::NotStored(receipt) = &notice {
             self.link.unstored_bytes -= receipt.bytes;
             self.wake_held_up();
         }
@@ -303,7 +308,7 @@ impl Session {
             if channel.touch() {
                 self.touched.push(to.number);
             }
-            let outcome = channel.notify(notice, &mut self.link);
+            let outcome = channel.notify(notice, &mut self.link, cx);
             self.after_channel_call(to.number, outcome, cx);
         }
     }

@@ -36,6 +36,8 @@ pub struct Settings {
     pub channel_max: u16,
     pub max_message_bytes: usize,
     pub max_consumers_per_channel: Option<usize>,
+    pub consumer_timeout: Duration,
+    /// Unless the vhost has one.
     pub default_queue_kind: QueueKind,
 }
 
@@ -55,6 +57,7 @@ impl Default for Settings {
             channel_max: 2047,
             max_message_bytes: 16 << 20,
             max_consumers_per_channel: None,
+            consumer_timeout: Duration::from_secs(30 * 60),
             default_queue_kind: QueueKind::Classic,
         }
     }

@@ -59,7 +59,7 @@ impl Homes {
         }
     }
 
-    /// For a queue that is new or has moved. `local` is the shard of the connection that declared it.
+    /// For a queue that is new or has changed. `local` is the shard of the connection that declared it.
     pub fn settle(
         &mut self,
         vhost: Name,
@@ -79,7 +79,12 @@ impl Homes {
             None => found.is_some() != home.is_on(me),
         };
         let is_replicated = home.definition.kind != QueueKind::Classic;
-        if has_moved && is_replicated || found.is_some_and(|log| log.needs_owner) {
+        // Queues that are found at the start are woken once the node serves.
+        let has_new_rules = match &before {
+            Some(before) => before.definition.policies != home.definition.policies,
+            None => found.is_none() && home.definition.rules().expires_ms.is_some(),
+        };
+        if has_moved && is_replicated || has_new_rules && home.is_on(me) || found.is_some_and(|log| log.needs_owner) {
             letters.push((shard, Letter::Wake(queue)));
         }
         self.queues_per_shard[shard] += usize::from(self.is_counted(&home));

@@ -201,7 +201,7 @@ impl HostedMetadata {
                     self.letters.push((local, Letter::OnBehalf { queue, from, request: Request::Count }));
                     asker = Asker::Nobody;
                 }
-                (Effect::QueueCreated { vhost, definition } | Effect::QueueMoved { vhost, definition }, _) => {
+                (Effect::QueueCreated { vhost, definition } | Effect::QueueChanged { vhost, definition }, _) => {
                     self.homes.settle(vhost, definition, None, &mut self.letters);
                 }
                 (Effect::QueueDeleted(queue), _) => self.homes.evict(queue, &mut self.letters),

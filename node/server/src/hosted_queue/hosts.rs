@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use leveret_broker::metadata::{QueueId, QueueKind};
-use leveret_broker::queue::{Purpose, ToHost};
+use leveret_broker::queue::{Purpose, Queue, ToHost};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::{Group, LogId, seam};
 
@@ -17,6 +17,7 @@ use crate::shard::Shard;
 struct Running {
     inbox: Rc<Inbox<ToQueue>>,
     group: Option<Rc<Group>>,
+    queue: Rc<RefCell<Queue>>,
 }
 
 #[derive(Default)]
@@ -38,6 +39,10 @@ impl Hosts {
 
     pub fn group(&self, shard: &Rc<Shard>, queue: QueueId) -> Option<Rc<Group>> {
         self.start(shard, queue)?.group.filter(|_| !shard.progress.should_close_stores.get())
+    }
+
+    pub fn delayed_count(&self, queue: QueueId) -> u64 {
+        self.running.borrow().get(&queue).map_or(0, |host| host.queue.borrow().delayed_count())
     }
 
     pub fn look_around(&self, shard: &Rc<Shard>, queue: QueueId) {
@@ -99,7 +104,7 @@ impl Hosts {
             return None;
         }
         let host = Host::open(shard.clone(), home).map_err(|error| shard.fail(error)).ok()?;
-        let running = Running { inbox: host.inbox.clone(), group: host.log.group().cloned() };
+        let running = Running { inbox: host.inbox.clone(), group: host.log.group().cloned(), queue: host.queue.clone() };
         self.running.borrow_mut().insert(queue, running.clone());
         shard.progress.running_queues.update(|running| running + 1);
         let shard = shard.clone();

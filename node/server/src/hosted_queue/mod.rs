@@ -1,5 +1,6 @@
 //! Running one queue: its state machine on its log.
 
+mod courier;
 mod guests;
 mod hosts;
 mod leaving;
@@ -11,9 +12,9 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use leveret_broker::message::{AMQP_0_9_1, MessageBlock, Messages};
+use leveret_broker::message::{Form, MessageBlock, Messages, Traits};
 use leveret_broker::metadata::{Change, Command, QueueKind};
-use leveret_broker::queue::{self, ChannelId, Outbox, Purpose, Queue, Request, Shelf, ToHost};
+use leveret_broker::queue::{self, ChannelId, Notice, Outbox, Purpose, Queue, Request, Shelf, ToHost, Turn};
 use leveret_broker::{Refusal, Unreadable};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Sleep};
@@ -23,6 +24,7 @@ use crate::hosted_metadata::Asker;
 use crate::mesh::Route;
 use crate::node::{Home, Letter, NodeError};
 use crate::shard::Shard;
+pub use courier::sender_of;
 use guests::{Guests, RollCall};
 pub use hosts::Hosts;
 use leaving::Leaving;
@@ -31,12 +33,21 @@ use leaving::Leaving;
 const SETTLEMENT_DELAY: Duration = Duration::from_millis(10);
 /// An auto-delete queue waits this long for consumers whose node went out of reach.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(60);
+/// A queue with more to do pauses this long, so that the shard gets round to its sockets and its disk.
+const BREATHER: Duration = Duration::from_micros(100);
+/// The wall clock may be set while a queue sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub enum ToQueue {
     /// From a channel of this node to a classic queue.
     Request(ChannelId, Request),
     Mail(Route, Purpose, ToHost),
     RouteClosed(Route),
+    /// From a queue that it has sent messages on to.
+    Forwarded(Notice),
+    PeerDown,
+    /// Its policies may have changed, which must hold before whoever changed them hears so.
+    Redefined,
     /// Its placement may have changed, or its replicas may differ.
     LookAround,
     /// Passes the lead to this node, or else to any that serves.
@@ -53,10 +64,13 @@ struct LogShelf<'a>(&'a Log);
 impl Shelf for LogShelf<'_> {
     fn block(&self, number: u64) -> Option<Messages> {
         let Block { header, payload } = self.0.block(number)?;
-        Some(Messages {
-            first: header.first,
-            block: MessageBlock { is_transient: header.transient, count: header.count, bytes: payload },
-        })
+        let traits = Traits { is_transient: header.transient, form: Form::of_encoding(header.encoding) };
+        let block = MessageBlock { traits, count: header.count, bytes: payload };
+        Some(Messages { first: header.first, time_ms: header.time_ms, block })
+    }
+
+    fn has_room(&self) -> bool {
+        self.0.has_room()
     }
 }
 
@@ -73,6 +87,9 @@ struct Host {
     leaving: Option<Leaving>,
     settlement_timer: Option<Sleep>,
     orphan_timer: Option<Sleep>,
+    /// With the wall-clock time that it stands for.
+    next_turn: Option<(u64, Sleep)>,
+    is_forwarding: bool,
     are_settlements_overdue: bool,
     was_forced: bool,
     is_stopping: bool,
@@ -120,6 +137,8 @@ impl Host {
             leaving: None,
             settlement_timer: None,
             orphan_timer: None,
+            next_turn: None,
+            is_forwarding: false,
             are_settlements_overdue: false,
             was_forced: false,
             is_stopping: false,
@@ -137,14 +156,15 @@ impl Host {
             if self.is_deleted {
                 self.queue.borrow_mut().deleted(&mut self.outbox);
                 self.dismiss(|_, _| true);
+                self.note_forwarding(false);
                 self.log.erase().await;
                 return Ok(());
             }
             self.dispatch();
             while let Some(queue::Proposal { blocks, released, command }) = self.next_proposal() {
                 let new_block = |block: MessageBlock| NewBlock {
-                    encoding: AMQP_0_9_1,
-                    transient: block.is_transient,
+                    encoding: block.traits.form.encoding(),
+                    transient: block.traits.is_transient,
                     count: block.count,
                     payload: block.bytes,
                 };
@@ -195,7 +215,10 @@ impl Host {
                 }
                 self.log.group().and(self.log.reign()).into_iter().for_each(|reign| self.summon(reign));
             }
-            Event::Following => self.follow(),
+            Event::Following => {
+                self.follow();
+                self.seek_leader_if_needed();
+            }
             Event::Restored => {
                 self.queue.borrow_mut().restore(&self.log.snapshot())?;
                 self.follow();
@@ -220,7 +243,12 @@ impl Host {
             ToQueue::LookAround => {
                 self.follow_placement();
                 self.log.group().inspect(|group| group.look_around());
+                self.seek_leader_if_needed();
             }
+            ToQueue::Forwarded(notice) => self.queue.borrow_mut().forwarding_answered(notice),
+            ToQueue::PeerDown if self.needs_leader() => self.shard.rounds.add(&self.shard, self.home.definition.id),
+            ToQueue::PeerDown => {}
+            ToQueue::Redefined => self.follow_rules(),
             ToQueue::HandOver(heir) => self.begin_leaving(heir),
             ToQueue::Forced => self.was_forced = true,
             ToQueue::NotDeleted(refusal) => {
@@ -248,13 +276,31 @@ impl Host {
             self.queue.borrow_mut().abandon();
         }
         let is_late = |leaving: &mut Leaving| leaving.timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
-        self.leaving.as_mut().is_some_and(is_late) || self.are_settlements_overdue || is_roll_call_over || is_abandoned
+        let is_due = self.next_turn.take_if(|(_, timer)| has_rung(Some(timer), cx)).is_some();
+        self.leaving.as_mut().is_some_and(is_late) || is_due || self.are_settlements_overdue || is_roll_call_over || is_abandoned
+    }
+
+    /// Entries that are not applied yet may bring work, and only a leader can tell whether they count.
+    fn needs_leader(&self) -> bool {
+        let has_work = || self.log.has_unapplied() || self.queue.borrow().needs_leader(self.log.first_live());
+        self.log.group().is_some() && self.home.is_on(self.shard.me()) && !self.is_stopping && has_work()
+    }
+
+    fn seek_leader_if_needed(&self) {
+        self.log.group().filter(|_| self.needs_leader()).inspect(|group| group.seek_leader());
+    }
+
+    fn follow_rules(&mut self) {
+        if let Some(home) = self.shard.view().homes.get(&self.home.definition.id) {
+            if home.definition.policies != self.home.definition.policies {
+                self.queue.borrow_mut().redefine(home.definition.clone());
+            }
+            self.home = home.clone();
+        }
     }
 
     fn follow_placement(&mut self) {
-        if let Some(home) = self.shard.view().homes.get(&self.home.definition.id) {
-            self.home = home.clone();
-        }
+        self.follow_rules();
         if let Some(group) = self.log.group() {
             group.set_goal(Goal { voters: self.home.definition.placement.members.clone(), learners: Vec::new() });
         }
@@ -264,12 +310,24 @@ impl Host {
     }
 
     fn dispatch(&mut self) {
-        let mut queue = self.queue.borrow_mut();
-        self.log.set_has_readers(queue.has_readers());
+        let (shared, view, now_ms) = (self.queue.clone(), self.shard.view(), seam::wall_clock_ms());
+        let mut queue = shared.borrow_mut();
         if self.log.reign().and(self.log.group()).is_some_and(|group| !group.is_unchallenged()) {
             queue.suspect_rival();
         }
-        queue.dispatch(&LogShelf(&self.log), &mut self.outbox);
+        let vhost = view.metadata.vhost(&self.home.vhost).filter(|_| self.may_forward());
+        let shelf = LogShelf(&self.log);
+        let mut turn = Turn::new(&shelf, now_ms, vhost, self.shard.origin());
+        queue.dispatch(&mut turn, &mut self.outbox);
+        let Turn { next_turn_ms, forwarded, .. } = turn;
+        self.log.set_has_readers(queue.reads_its_messages());
+        self.forward(&view, forwarded);
+        self.note_forwarding(queue.is_forwarding());
+        let timer = self.next_turn.take();
+        self.next_turn = next_turn_ms.map(|time_ms| {
+            let pause = Duration::from_millis(time_ms.saturating_sub(now_ms)).clamp(BREATHER, LONGEST_SLEEP);
+            timer.filter(|(same_ms, _)| *same_ms == time_ms).unwrap_or_else(|| (time_ms, seam::sleep(pause)))
+        });
         let timer = self.orphan_timer.take();
         self.orphan_timer = queue.awaits_consumers().then(|| timer.unwrap_or_else(|| seam::sleep(ORPHAN_PATIENCE)));
         if queue.is_doomed() && !std::mem::replace(&mut self.has_asked_for_deletion, true) {

@@ -104,5 +104,6 @@ async fn run_link(shard: &Rc<Shard>, peer: &Profile, socket: Box<dyn Socket>) {
         shard.metadata.inbox.push(ToMetadata::PeerDown);
     }
     shard.proxies.peer_down(shard, node);
+    shard.rounds.look_for_orphans(shard, node);
     shard.post();
 }

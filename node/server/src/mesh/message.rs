@@ -1,10 +1,12 @@
 //! All that nodes say to each other. The encoding goes by position: add variants at the end, and change none.
 
 use bytes::Bytes;
+use leveret_broker::message::MessageBlock;
 use leveret_broker::metadata::{Profile, QueueId};
 use leveret_broker::queue::{Purpose, ToHost, ToProxy};
 use leveret_engine::peer::{FrameError, decode, encode};
 use leveret_engine::{Call, LogId, Reply};
+use leveret_protocols::ReplyAddress;
 use serde::{Deserialize, Serialize};
 
 use crate::alarms::Alarm;
@@ -62,6 +64,8 @@ pub enum Question {
     Errand(Errand),
     /// From a node's first shard to each of its shards.
     ShardErrand(Errand),
+    /// Whether a channel takes direct replies, with one for it or without.
+    Requester(ReplyAddress, Option<MessageBlock>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -167,6 +167,7 @@ impl Shard {
                 .await
                 .map_or_else(Report::Refused, |()| Report::Done),
             Question::Errand(errand) => operations::run_on_node(self, errand).await,
+            Question::Requester(at, message) => self.reach_requester(at, message).await,
             Question::ShardErrand(errand) => operations::run_on_shard(self, errand).await,
         }
     }

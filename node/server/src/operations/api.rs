@@ -1,5 +1,6 @@
 //! What an operator can ask of a node, and what comes back. The outcomes are what `--json` prints.
 
+use leveret_broker::metadata::{Author, Policy, QueueKind};
 use leveret_engine::peer::Address;
 use serde::{Deserialize, Serialize};
 
@@ -50,10 +51,21 @@ pub enum Operation {
         queue: Option<QueueName>,
         is_confirmed: bool,
     },
+    InVhost(String, VhostOperation),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum VhostOperation {
+    SetPolicy(Author, Policy),
+    ClearPolicy(Author, String),
+    ListPolicies(Author),
+    SetDefaultQueueKind(QueueKind),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Outcome {
+    Done,
+    Policies(Vec<Policy>),
     Status(Status),
     Removal(Removal),
     Members(MemberChanges),
@@ -104,6 +116,9 @@ pub struct QueueStatus {
     #[serde(rename = "type")]
     pub kind: String,
     pub target_size: usize,
+    /// Messages that wait for their time. Left out for a classic queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delayed: Option<u64>,
     #[serde(flatten)]
     pub group: GroupStatus,
 }

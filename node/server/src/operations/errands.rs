@@ -31,6 +31,7 @@ pub struct Replica {
     /// The latest in its log.
     pub members: Members,
     pub is_at_rest: bool,
+    pub delayed: u64,
 }
 
 pub async fn run_on_node(shard: &Rc<Shard>, errand: Errand) -> Report {
@@ -51,6 +52,7 @@ pub async fn run_on_shard(shard: &Rc<Shard>, errand: Errand) -> Report {
                     standing: group.standing(),
                     members: group.members(),
                     is_at_rest: group.is_at_rest(),
+                    delayed: shard.hosts.delayed_count(QueueId(log.0)),
                 });
                 if replicas.len() % REPLICAS_PER_TURN == 0 {
                     seam::yield_now().await;

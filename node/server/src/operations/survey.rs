@@ -159,7 +159,9 @@ impl Survey {
             }
             _ => self.queue(home).status(),
         };
-        QueueStatus { queue: name_of(home), kind: kind.to_string(), target_size: placement.target, group }
+        let latest = self.queue(home).replicas.into_iter().max_by_key(|(_, replica)| replica.standing.applied);
+        let delayed = latest.map(|(_, replica)| replica.delayed);
+        QueueStatus { queue: name_of(home), kind: kind.to_string(), target_size: placement.target, delayed, group }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use leveret_broker::queue::push_range;
+
 /// A message that was confirmed or refused ahead of its turn.
 const CONFIRMED: u32 = u32::MAX;
 
@@ -86,12 +88,4 @@ impl Confirms {
 #[inline]
 pub fn push_number(ranges: &mut Vec<Range<u64>>, number: u64) {
     push_range(ranges, number..number + 1);
-}
-
-#[inline]
-pub fn push_range(ranges: &mut Vec<Range<u64>>, range: Range<u64>) {
-    match ranges.last_mut() {
-        Some(last) if last.end == range.start => last.end = range.end,
-        _ => ranges.push(range),
-    }
 }

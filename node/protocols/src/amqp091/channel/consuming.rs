@@ -2,22 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
-use leveret_broker::metadata::{QueueId, QueueKind, arguments};
+use leveret_broker::metadata::arguments::ConsumerArguments;
+use leveret_broker::metadata::{QueueDefinition, QueueId, QueueKind};
 use leveret_broker::queue::{
-    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription,
+    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription, push_range,
 };
-use leveret_broker::{Code, Refusal, Resource};
+use leveret_broker::{Code, Name, Refusal, Resource};
 
-use super::confirms::push_range;
 use super::queues::random_name;
 use super::shared_prefetch::SharedPrefetch;
-use super::unacked::{Source, Unacked, VOID};
+use super::unacked::{Deadline, Run, Source, Unacked, VOID};
 use super::{Channel, Step, Then};
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
-use crate::{Context, Outgoing};
+use crate::{Context, Outgoing, ReplyAddress};
 
 /// A consumer's window is handed back in pieces at least this large, to save messages between shards.
 const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
@@ -30,6 +31,33 @@ pub struct Consumer {
     pub no_ack: bool,
     pub is_stream: bool,
     undrained_bytes: usize,
+    queue_name: Name,
+    own_timeout: Option<Duration>,
+    /// As of this version of the metadata, where a policy may set it.
+    timeout: (u64, Duration),
+}
+
+impl Consumer {
+    pub fn timeout(&mut self, link: &Link, cx: &Context<'_>) -> Duration {
+        if self.timeout.0 != cx.metadata_version
+            && let Ok(queue) = link.vhost(cx).and_then(|vhost| vhost.queue(&self.queue_name))
+        {
+            self.timeout = (cx.metadata_version, timeout_of(queue, link));
+        }
+        self.own_timeout.unwrap_or(self.timeout.1)
+    }
+}
+
+pub fn timeout_of(queue: &QueueDefinition, link: &Link) -> Duration {
+    queue.rules().consumer_timeout_ms.map_or(link.settings.consumer_timeout, Duration::from_millis)
+}
+
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    Remove,
+    Reject,
+    Decline,
+    Fail,
 }
 
 #[derive(Default)]
@@ -43,39 +71,73 @@ pub struct Consuming {
     pub last_tag: u64,
     /// Where the stream consumer that is being set up starts.
     pub located: Option<u64>,
-    unacked: Unacked,
+    pub unacked: Unacked,
+    /// In a transaction, what has been settled since it began.
+    pub uncommitted: Option<Vec<(Run, Verdict)>>,
     unsent: BTreeMap<Source, Settlement>,
     recently_settled: VecDeque<QueueId>,
     owed_window: Vec<ConsumerId>,
 }
 
+#[inline]
+fn pass_on(run: Run, verdict: Verdict, shared: &mut SharedPrefetch, unsent: &mut BTreeMap<Source, Settlement>) {
+    if run.source.1.is_some() {
+        shared.settled(run.len());
+    }
+    let settlement = unsent.entry(run.source).or_default();
+    let ranges = match verdict {
+        Verdict::Remove => &mut settlement.removed,
+        Verdict::Reject => &mut settlement.rejected,
+        Verdict::Decline => &mut settlement.declined,
+        Verdict::Fail => &mut settlement.failed,
+    };
+    push_range(ranges, run.numbers);
+}
+
 impl Consuming {
     #[inline]
-    pub fn settle(&mut self, tag: u64, multiple: bool, requeue: bool) -> Result<(), Refusal> {
-        let settled = |source: Source, numbers: Range<u64>| {
-            if source.1.is_some() {
-                self.shared.settled(numbers.end - numbers.start);
-            }
-            let settlement = self.unsent.entry(source).or_default();
-            push_range(if requeue { &mut settlement.requeued } else { &mut settlement.removed }, numbers);
+    pub fn settle(&mut self, tag: u64, multiple: bool, verdict: Verdict) -> Result<(), Refusal> {
+        let Self { unacked, uncommitted, shared, unsent, .. } = self;
+        let settled = |run: Run| match uncommitted {
+            Some(uncommitted) => uncommitted.push((run, verdict)),
+            None => pass_on(run, verdict, shared, unsent),
         };
-        self.unacked
+        unacked
             .settle(tag, multiple, settled)
             .map_err(|()| Code::PreconditionFailed.because(format!("unknown delivery tag {tag}")))
     }
 
-    /// The last tags handed out went to `numbers`. What needs no ack is settled now that it is in the output.
-    pub fn delivered(&mut self, source: Source, numbers: Range<u64>, no_ack: bool) {
-        if no_ack {
+    /// It is no part of a transaction.
+    pub fn recover(&mut self) {
+        let Self { unacked, shared, unsent, .. } = self;
+        let _ = unacked.settle(0, true, |run| pass_on(run, Verdict::Decline, shared, unsent));
+    }
+
+    pub fn commit(&mut self) {
+        let uncommitted = self.uncommitted.iter_mut().flat_map(|uncommitted| uncommitted.drain(..));
+        uncommitted.for_each(|(run, verdict)| pass_on(run, verdict, &mut self.shared, &mut self.unsent));
+    }
+
+    pub fn roll_back(&mut self) {
+        let uncommitted = self.uncommitted.iter_mut().flat_map(|uncommitted| uncommitted.drain(..));
+        uncommitted.for_each(|(run, _)| self.unacked.add(run));
+    }
+
+    /// The last tags handed out went to `numbers`. With no `deadline` they need no ack, and are settled now.
+    pub fn delivered(&mut self, source: Source, numbers: Range<u64>, deadline: Option<Deadline>, link: &mut Link) {
+        let Some(deadline) = deadline else {
             return push_range(&mut self.unsent.entry(source).or_default().removed, numbers);
-        }
+        };
         source.1.into_iter().for_each(|id| self.shared.delivered(id, numbers.end - numbers.start));
-        self.unacked.add(self.last_tag, source, numbers);
+        self.unacked.add(Run { last_tag: self.last_tag, source, numbers, deadline });
+        link.next_timeout = Some(link.next_timeout.map_or(deadline.at, |next| next.min(deadline.at)));
     }
 
     /// The client may still settle what it has of `queue`, but the queue must not hear of it.
     pub fn sever(&mut self, queue: QueueId) {
         self.unacked.void(queue);
+        let uncommitted = self.uncommitted.iter_mut().flatten();
+        uncommitted.filter(|(run, _)| run.source.0 == queue).for_each(|(run, _)| run.source.0 = VOID);
         self.unsent.retain(|source, _| source.0 != queue);
     }
 
@@ -126,7 +188,8 @@ impl Consuming {
     }
 
     /// The queues that must hear of the channel's end.
-    pub fn queues(self) -> BTreeSet<QueueId> {
+    pub fn queues(mut self) -> BTreeSet<QueueId> {
+        self.roll_back();
         let consumed = self.consumers.values().map(|consumer| consumer.queue);
         consumed.chain(self.unacked.queues()).chain(self.recently_settled).collect()
     }
@@ -155,10 +218,7 @@ impl Channel {
             return Ok(Step::Done);
         };
         let located = self.consuming.located.take().map(StreamStart::Offset);
-        if queue == b"amq.rabbitmq.reply-to" {
-            return Err(Code::NotImplemented.because("direct reply-to is not supported by this release of Leveret"));
-        }
-        if self.consuming.by_tag.contains_key(tag) {
+        if self.consuming.by_tag.contains_key(tag) || self.publishing.requester.as_ref().is_some_and(|it| it.tag == tag) {
             return Err(
                 Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", String::from_utf8_lossy(tag)))
             );
@@ -168,9 +228,15 @@ impl Channel {
         {
             return Err(Code::NotAllowed.because(format!("reached maximum ({limit}) of consumers per channel")));
         }
+        let tag = if tag.is_empty() { random_name("amq.ctag-", cx).into() } else { Bytes::copy_from_slice(tag) };
+        if queue == ReplyAddress::PSEUDO_QUEUE {
+            return self.take_replies(tag, no_ack, no_wait, link, cx);
+        }
         let queue = self.existing_queue(queue, link, cx)?;
+        queue.refuse_if_hidden(&link.vhost)?;
         let (resource, is_stream) = (Resource::queue(&link.vhost, &queue.name), queue.kind == QueueKind::Stream);
-        let start = located.unwrap_or(arguments::consumer_start(resource, queue.kind, arguments)?);
+        let ConsumerArguments { priority, timeout_ms, start, filter } = ConsumerArguments::parse(resource, queue.kind, arguments)?;
+        let start = located.unwrap_or(start);
         let consuming = &mut self.consuming;
         if is_stream && no_ack {
             return Err(Code::NotImplemented
@@ -181,19 +247,20 @@ impl Channel {
                 Code::PreconditionFailed.because(format!("consumer prefetch count is not set for stream {resource}"))
             );
         }
-        if is_stream && matches!(start, StreamStart::Last | StreamStart::Next) {
+        if is_stream && !matches!(start, StreamStart::First | StreamStart::Offset(_)) {
             return Ok(self.ask(queue.id, Request::Locate(start), Then::Located, link));
         }
         let id = ConsumerId(consuming.consumers_added);
         let (prefetch, is_metered) = (consuming.prefetch.filter(|_| !no_ack), consuming.shared.is_limited() && !no_ack);
-        let request = Request::Consume(Subscription { id, prefetch, is_exclusive: exclusive, is_metered, start });
+        let request = Request::Consume(Subscription { id, prefetch, is_exclusive: exclusive, is_metered, priority, start, filter });
         let step = self.ask(queue.id, request, Then::Consuming { id, no_wait }, link);
         if let Step::Asked(_) = step {
-            let tag = if tag.is_empty() { random_name("amq.ctag-", cx).into() } else { Bytes::copy_from_slice(tag) };
+            let (own_timeout, queue_name) = (timeout_ms.map(Duration::from_millis), queue.name.clone());
+            let timeout = (cx.metadata_version, timeout_of(queue, link));
             let consuming = &mut self.consuming;
             consuming.consumers_added += 1;
             consuming.by_tag.insert(tag.clone(), id);
-            consuming.consumers.insert(id, Consumer { tag, queue: queue.id, no_ack, is_stream, undrained_bytes: 0 });
+            consuming.consumers.insert(id, Consumer { tag, queue: queue.id, no_ack, is_stream, undrained_bytes: 0, queue_name, own_timeout, timeout });
         }
         Ok(step)
     }
@@ -209,6 +276,9 @@ impl Channel {
     /// Deliveries that are on their way still reach the client, ahead of `cancel-ok`.
     pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, link: &mut Link) -> Step {
         let Some(&id) = self.consuming.by_tag.get(tag) else {
+            if self.publishing.requester.as_ref().is_some_and(|requester| requester.tag == tag) {
+                self.publishing.stop_taking_replies(link);
+            }
             return self.reply((!no_wait).then_some(Method::BasicCancelOk { tag }), link);
         };
         let then = Then::Cancelled { id, tag: Bytes::copy_from_slice(tag), no_wait };
@@ -218,6 +288,18 @@ impl Channel {
             request: Request::Cancel(id),
         });
         Step::Asked(then)
+    }
+
+    pub fn enforce_timeouts(&mut self, link: &mut Link, now: Duration) {
+        let Some(Deadline { at, timeout }) = self.consuming.unacked.first_deadline() else { return };
+        if now < at {
+            link.next_timeout = link.next_timeout.into_iter().chain([at]).min();
+            return;
+        }
+        let (channel, timeout_ms) = (self.id.number, timeout.as_millis());
+        let reason = format!("delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout_ms} ms");
+        // It ends only the channel.
+        let _ = self.refuse(Code::PreconditionFailed.because(reason), (0, 0), link);
     }
 
     pub(super) fn cancelled_by_broker(&mut self, id: ConsumerId, link: &mut Link) {

@@ -1,5 +1,7 @@
 //! Turning stored messages into frames.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use leveret_broker::message::{Message, Properties, Value};
 use leveret_broker::metadata::QueueId;
@@ -7,23 +9,25 @@ use leveret_broker::queue::{ConsumerId, Parcel};
 use leveret_broker::{Code, Refusal};
 
 use super::Channel;
+use super::unacked::Deadline;
+use crate::Context;
 use crate::amqp091::frame;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
 use crate::output::SHARE_FROM_BYTES;
 
 impl Channel {
-    pub(super) fn deliver(&mut self, id: ConsumerId, parcels: &[Parcel], link: &mut Link) -> Result<(), Refusal> {
-        let Some(consumer) = self.consuming.consumers.get(&id) else { return Ok(()) };
-        let (consumer_tag, queue, no_ack, is_stream) =
-            (consumer.tag.clone(), consumer.queue, consumer.no_ack, consumer.is_stream);
+    pub(super) fn deliver(&mut self, id: ConsumerId, parcels: &[Parcel], link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let Some(consumer) = self.consuming.consumers.get_mut(&id) else { return Ok(()) };
+        let deadline = (!consumer.no_ack).then(|| Deadline::after(consumer.timeout(link, cx), cx.now));
+        let (consumer_tag, queue, is_stream) = (consumer.tag.clone(), consumer.queue, consumer.is_stream);
         let (channel, output_before) = (self.id.number, link.output.len());
         let is_copied = |parcel: &&Parcel| parcel.weight() < parcel.messages.block.count as usize * SHARE_FROM_BYTES;
         let framed_bytes =
             |parcel: &Parcel| parcel.weight() + parcel.messages.block.count as usize * consumer_tag.len();
         link.output.open().reserve(parcels.iter().filter(is_copied).map(framed_bytes).sum());
-        for Parcel { messages, is_redelivered: redelivered } in parcels {
-            for (number, item) in messages.numbers().zip(messages.items()) {
+        for parcel @ Parcel { messages, is_redelivered: redelivered, .. } in parcels {
+            for (number, item) in messages.numbered() {
                 let message = decode(item)?;
                 self.consuming.last_tag += 1;
                 let (tag, exchange, key) = (self.consuming.last_tag, message.exchange, message.routing_key);
@@ -31,9 +35,10 @@ impl Channel {
                     channel,
                     Method::BasicDeliver { consumer_tag: &consumer_tag, tag, redelivered: *redelivered, exchange, key },
                 );
-                put_content(link, channel, message, is_stream.then_some(number), &messages.block.bytes);
+                let header = is_stream.then_some(("x-stream-offset", number)).or(count_header(parcel));
+                put_content(link, channel, message, header, &messages.block.bytes);
             }
-            self.consuming.delivered((queue, Some(id)), messages.numbers(), no_ack);
+            self.consuming.delivered((queue, Some(id)), messages.numbers(), deadline, link);
         }
         self.consuming.used_window(id, parcels.iter().map(Parcel::weight).sum());
         link.delivery_bytes += link.output.len() - output_before;
@@ -43,20 +48,27 @@ impl Channel {
     pub(super) fn got(
         &mut self,
         queue: QueueId,
-        no_ack: bool,
+        timeout: Option<Duration>,
         parcel: &Parcel,
         remaining: u32,
         link: &mut Link,
+        now: Duration,
     ) -> Result<(), Refusal> {
         self.consuming.last_tag += 1;
-        self.consuming.delivered((queue, None), parcel.messages.numbers(), no_ack);
+        let deadline = timeout.map(|timeout| Deadline::after(timeout, now));
+        self.consuming.delivered((queue, None), parcel.messages.numbers(), deadline, link);
         let message = decode(parcel.messages.items().next().unwrap_or_default())?;
         let (tag, redelivered, exchange, key) =
             (self.consuming.last_tag, parcel.is_redelivered, message.exchange, message.routing_key);
         link.send(self.id.number, Method::BasicGetOk { tag, redelivered, exchange, key, messages: remaining });
-        put_content(link, self.id.number, message, None, &parcel.messages.block.bytes);
+        put_content(link, self.id.number, message, count_header(parcel), &parcel.messages.block.bytes);
         Ok(())
     }
+}
+
+#[inline]
+fn count_header(parcel: &Parcel) -> Option<(&'static str, u64)> {
+    (parcel.delivery_count > 0).then_some(("x-delivery-count", parcel.delivery_count.into()))
 }
 
 #[inline]
@@ -66,12 +78,12 @@ fn decode(item: &[u8]) -> Result<Message<'_>, Refusal> {
 }
 
 #[inline]
-fn put_content(link: &mut Link, channel: u16, message: Message<'_>, stream_offset: Option<u64>, block: &Bytes) {
+pub fn put_content(link: &mut Link, channel: u16, message: Message<'_>, header: Option<(&str, u64)>, block: &Bytes) {
     frame::put_content_header(link.output.open(), channel, message.body.len(), |out| {
-        let with_offset = |offset: u64| {
-            Properties::put_with_header(out, message.properties, "x-stream-offset", Value::Integer(offset as i64)).ok()
+        let with_header = |(name, value): (&str, u64)| {
+            Properties::put_with_header(out, message.properties, name, Value::Integer(value as i64)).ok()
         };
-        if stream_offset.and_then(with_offset).is_none() {
+        if header.and_then(with_header).is_none() {
             out.extend_from_slice(message.properties);
         }
     });

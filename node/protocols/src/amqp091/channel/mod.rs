@@ -1,27 +1,32 @@
 //! One channel. Its methods take effect in the order sent: while one waits for an answer, later frames are deferred,
 //! and the connection's other channels go on.
 
+mod answers;
 mod confirms;
 mod consuming;
 mod delivering;
 mod publishing;
 mod queues;
+mod replies;
 mod shared_prefetch;
 mod topology;
+mod transactions;
 mod unacked;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 
 use bytes::Bytes;
-use leveret_broker::metadata::{Change, Command, Outcome, QueueId};
-use leveret_broker::queue::{Answer, ChannelId, ConsumerId, Notice, Request};
+use leveret_broker::metadata::{Change, Command, QueueId};
+use leveret_broker::queue::{ChannelId, Notice, Request};
 use leveret_broker::{Code, Name, Refusal};
 
 use super::frame::Kind;
 use super::link::Link;
 use super::method::{Method, MethodId, PUBLISH, id_of, reply_text};
 use crate::{Context, Outgoing};
-use consuming::Consuming;
+use answers::Then;
+use consuming::{Consuming, Verdict};
 use publishing::Publishing;
 
 /// What a deferred frame costs beyond its payload.
@@ -41,20 +46,6 @@ enum Step {
     Asked(Then),
     /// It has asked this many queues, and only the last answer counts.
     AskedAll(usize, Then),
-}
-
-/// What to do with the answer.
-enum Then {
-    Reply(Option<Method<'static>>),
-    QueueDeclared { name: Name, no_wait: bool },
-    Purged { no_wait: bool },
-    Deleted { no_wait: bool },
-    Located,
-    Consuming { id: ConsumerId, no_wait: bool },
-    Cancelled { id: ConsumerId, tag: Bytes, no_wait: bool },
-    Got { queue: QueueId, no_ack: bool },
-    LimitSet,
-    Detached { is_answer: bool },
 }
 
 enum State {
@@ -122,15 +113,17 @@ impl Channel {
         Ok(self.is_open())
     }
 
-    pub fn notify(&mut self, notice: Notice, link: &mut Link) -> Result<bool, Failure> {
+    pub fn notify(&mut self, notice: Notice, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
         match notice {
             _ if matches!(self.state, State::AwaitingCloseOk) => {}
             Notice::Stored(receipt) => self.publishing.stored(receipt),
-            Notice::NotStored(receipt) => self.publishing.not_stored(receipt, self.id, link),
+            Notice::NotStored(receipt) => self.publishing.refused(receipt, &[Range { start: 0, end: u64::MAX }], self.id, link),
+            Notice::Full(receipt, refused) => self.publishing.refused(receipt, &refused, self.id, link),
+            Notice::Reply(message) => self.deliver_reply(&message, link),
             Notice::Settled => {}
             Notice::Severed(queue) => self.consuming.sever(queue),
             Notice::Deliveries(id, parcels) => {
-                self.deliver(id, &parcels, link).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
+                self.deliver(id, &parcels, link, cx).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
             }
             Notice::Hungry(id) => self.consuming.shared.hungry(id),
             Notice::Recalled(id) => self.consuming.shared.recalled(id),
@@ -141,7 +134,7 @@ impl Channel {
                 }
                 State::AwaitingAnswer { then, method, .. } => {
                     let id = id_of(&method);
-                    self.answered(then, method, answer, link).or_else(|refusal| self.refuse(refusal, id, link))?;
+                    self.answered(then, method, answer, link, cx.now).or_else(|refusal| self.refuse(refusal, id, link))?;
                 }
                 state => self.state = state,
             },
@@ -238,9 +231,13 @@ impl Channel {
                 self.publishing.begin(exchange, key, mandatory);
                 Ok(())
             }
-            Method::BasicAck { tag, multiple } => self.consuming.settle(tag, multiple, false),
-            Method::BasicNack { tag, multiple, requeue } => self.consuming.settle(tag, multiple, requeue),
-            Method::BasicReject { tag, requeue } => self.consuming.settle(tag, false, requeue),
+            Method::BasicAck { tag, multiple } => self.consuming.settle(tag, multiple, Verdict::Remove),
+            Method::BasicNack { tag, multiple, requeue } => {
+                self.consuming.settle(tag, multiple, if requeue { Verdict::Decline } else { Verdict::Reject })
+            }
+            Method::BasicReject { tag, requeue } => {
+                self.consuming.settle(tag, false, if requeue { Verdict::Fail } else { Verdict::Reject })
+            }
             _ => {
                 self.send_gathered(link);
                 let step = self.handle_request(method, link, cx)?;
@@ -286,15 +283,18 @@ impl Channel {
             Method::BasicConsume { .. } => return self.consume(method, link, cx),
             Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, link)),
             Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link, cx),
+            Method::TxSelect {} => return self.select_transactions(link),
+            Method::TxCommit {} => return self.commit(link),
+            Method::TxRollback {} => return self.roll_back(link),
             Method::ChannelClose { .. } => return Ok(self.close(true, link)),
 
             Method::BasicQos { prefetch_bytes: 0, prefetch, global } => return Ok(self.qos(prefetch, global, link)),
             Method::BasicRecover { requeue: true } | Method::BasicRecoverAsync { requeue: true } => {
-                self.consuming.settle(0, true, true)?;
+                self.consuming.recover();
                 matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {})
             }
             Method::ConfirmSelect { no_wait } => {
-                self.publishing.select_confirms();
+                self.publishing.select_confirms()?;
                 (!no_wait).then_some(Method::ConfirmSelectOk {})
             }
             Method::ChannelFlow { active: true } => Some(Method::ChannelFlowOk { active: true }),
@@ -309,12 +309,6 @@ impl Channel {
                 return Err(Code::NotImplemented.because("requeue=false"));
             }
             Method::ChannelFlow { .. } => return Err(Code::NotImplemented.because("active=false")),
-            Method::TxSelect {} => {
-                return Err(Code::NotImplemented.because("transactions are not supported by this release of Leveret"));
-            }
-            Method::TxCommit {} | Method::TxRollback {} => {
-                return Err(Code::PreconditionFailed.because("channel is not transactional"));
-            }
             Method::ChannelOpen { .. } => return Err(Code::ChannelError.because("second 'channel.open' seen")),
             _ => return Err(Code::CommandInvalid.because("not a method that a client may send on a channel")),
         };
@@ -347,54 +341,6 @@ impl Channel {
         link.outgoing
             .push(Outgoing::Metadata { from: self.id, command: Command::Change { vhost: link.vhost.clone(), change } });
         Step::Asked(then)
-    }
-
-    fn answered(&mut self, then: Then, method: Bytes, answer: Answer, link: &mut Link) -> Result<(), Refusal> {
-        let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        match (then, answer) {
-            (Then::Detached { is_answer }, _) => self.finish_closing(is_answer, link),
-            (Then::LimitSet, _) => link.send(self.id.number, Method::BasicQosOk {}),
-            (Then::Cancelled { id, tag, no_wait }, _) => {
-                self.consuming.remove(id);
-                self.reply((!no_wait).then_some(Method::BasicCancelOk { tag: &tag }), link);
-            }
-            (_, Answer::Refused(refusal)) => return Err(refusal),
-            (then, Answer::Gone | Answer::Changed(Outcome::QueueExists)) => {
-                if let Then::Consuming { id, .. } = then {
-                    self.consuming.remove(id);
-                }
-                self.try_again(method, link);
-            }
-            (Then::Reply(reply), _) => _ = self.reply(reply, link),
-            (Then::QueueDeclared { name, no_wait }, Answer::Counted { messages, consumers }) => {
-                let declared = Method::QueueDeclareOk {
-                    queue: name.as_bytes(),
-                    messages: count(messages),
-                    consumers: count(consumers as u64),
-                };
-                self.reply((!no_wait).then_some(declared), link);
-                self.last_declared = Some(name);
-            }
-            (Then::Purged { no_wait }, Answer::Counted { messages, .. }) => {
-                self.reply((!no_wait).then_some(Method::QueuePurgeOk { messages: count(messages) }), link);
-            }
-            (Then::Deleted { no_wait }, Answer::Counted { messages, .. }) => {
-                self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: count(messages) }), link);
-            }
-            (Then::Located, Answer::Located(offset)) => {
-                self.consuming.located = Some(offset);
-                self.try_again(method, link);
-            }
-            (Then::Consuming { id, no_wait }, _) => self.consuming_began(id, no_wait, link),
-            (Then::Got { queue, no_ack }, Answer::Got { parcel, remaining }) => {
-                self.got(queue, no_ack, &parcel, count(remaining), link)?
-            }
-            (Then::Got { .. }, _) => link.send(self.id.number, Method::BasicGetEmpty { reserved: b"" }),
-            (Then::QueueDeclared { .. } | Then::Purged { .. } | Then::Deleted { .. } | Then::Located, _) => {
-                return Err(Code::InternalError.because("a queue gave the wrong kind of answer"));
-            }
-        }
-        Ok(())
     }
 
     /// `close-ok` means that the channel's publishes and acks are stored, and what it held is back in its queues.

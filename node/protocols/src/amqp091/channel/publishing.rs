@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use leveret_broker::message::{BLOCK_BYTES, BlockBuilder, Message, MessageBlock, Properties};
-use leveret_broker::metadata::QueueId;
+use leveret_broker::message::{BLOCK_BYTES, BlockBuilder, Message, MessageBlock, Properties, Traits};
+use leveret_broker::metadata::{Journey, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 use leveret_broker::{Code, Refusal};
 
 use super::confirms::{Confirms, push_number};
+use super::replies::Requester;
+use super::transactions::{Transaction, Uncommitted};
+use super::unacked::VOID;
 use crate::amqp091::frame::{self, malformed};
-use crate::amqp091::link::Link;
+use crate::amqp091::link::{LastRoute, Link};
 use crate::amqp091::method::Method;
-use crate::{Context, Outgoing};
+use crate::{Context, Outgoing, ReplyAddress};
 
 /// The length in front of an item in a block.
 const PREFIX_BYTES: usize = 4;
@@ -22,7 +25,7 @@ const BATCH_OVERHEAD_BYTES: usize = 512;
 const MESSAGE_OVERHEAD_BYTES: usize = 16;
 /// A message is copied into each of its queues' batches unless the copies would come to more than this.
 const MAX_COPIED_BYTES: usize = 256 << 10;
-/// A connection's unfinished messages may together be this large, or twice the largest allowed.
+/// A connection's unfinished and uncommitted messages may together be this large, or twice the largest allowed.
 const MAX_PARTIAL_BYTES: usize = 256 << 20;
 /// How far publishing may run ahead of a message that stays unconfirmed.
 const MAX_CONFIRM_SPAN: usize = 1 << 24;
@@ -53,16 +56,28 @@ pub struct Publishing {
     /// How much of `item` counts in the connection's unfinished bytes.
     counted_bytes: usize,
     is_mandatory: bool,
-    is_transient: bool,
+    traits: Traits,
+    /// It has a `CC` or `BCC` header.
+    has_copies: bool,
     open: BTreeMap<QueueId, OpenBatch>,
     unstored: BTreeMap<u64, (QueueId, Vec<Range<u64>>)>,
     batches_sent: u64,
     confirms: Option<Confirms>,
+    pub transaction: Option<Transaction>,
+    pub requester: Option<Requester>,
 }
 
 impl Publishing {
-    pub fn select_confirms(&mut self) {
+    pub fn select_confirms(&mut self) -> Result<(), Refusal> {
+        if self.transaction.is_some() {
+            return Err(Code::PreconditionFailed.because("cannot switch from tx to confirm mode"));
+        }
         self.confirms.get_or_insert_with(Confirms::new);
+        Ok(())
+    }
+
+    pub fn has_confirms(&self) -> bool {
+        self.confirms.is_some()
     }
 
     pub fn is_all_stored(&self) -> bool {
@@ -112,9 +127,16 @@ impl Publishing {
             return Err(Code::PreconditionFailed.because(reason));
         }
         let properties = Properties::parse(encoded).map_err(|cause| malformed("the message's properties", cause))?;
-        check_properties(&properties, &link.user)?;
-        self.is_transient = !properties.is_persistent();
-        Message::put_properties(&mut self.item, encoded);
+        check_user(&properties, &link.user)?;
+        (self.traits, self.has_copies) = properties.check()?;
+        if properties.reply_to == Some(ReplyAddress::PSEUDO_QUEUE) {
+            let absent = || Code::PreconditionFailed.because("fast reply consumer does not exist");
+            let (reply_to, mut encoded) = (Some(&self.requester.as_ref().ok_or_else(absent)?.name[..]), Vec::new());
+            Properties { reply_to, ..properties }.encode(&mut encoded);
+            Message::put_properties(&mut self.item, &encoded);
+        } else {
+            Message::put_properties(&mut self.item, encoded);
+        }
         self.expect_body(from, body_bytes as usize, link, cx)
     }
 
@@ -141,13 +163,7 @@ impl Publishing {
             return self.complete(from, link, cx);
         }
         self.due = Due::Body { bytes };
-        let limit = MAX_PARTIAL_BYTES.max(2 * link.settings.max_message_bytes);
-        if link.partial_bytes > limit {
-            return Err(
-                Code::ResourceError.because(format!("the connection's unfinished messages exceed {limit} bytes"))
-            );
-        }
-        Ok(())
+        limit_partial_bytes(link)
     }
 
     fn message(&self) -> Result<Message<'_>, Refusal> {
@@ -157,20 +173,45 @@ impl Publishing {
     #[inline]
     fn complete(&mut self, from: ChannelId, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
         let last = &link.last_route;
-        if last.metadata_version != cx.metadata_version || last.route != self.item[PREFIX_BYTES..self.route_end] {
+        if self.has_copies || last.metadata_version != cx.metadata_version || last.route != self.item[PREFIX_BYTES..self.route_end] {
             self.route(link, cx)?;
         }
+        let Some(transaction) = &mut self.transaction else { return self.send(from, link) };
+        let (item, queues, requester) = (self.item.clone(), link.last_route.queues.clone(), link.last_route.requester);
+        let message = Uncommitted { item, traits: self.traits, is_mandatory: self.is_mandatory, queues, requester };
+        link.partial_bytes += message.bytes();
+        transaction.messages.push_back(message);
+        limit_partial_bytes(link)
+    }
+
+    pub fn send_committed(&mut self, message: Uncommitted, from: ChannelId, link: &mut Link) -> Result<(), Refusal> {
+        let Uncommitted { item, traits, is_mandatory, queues, requester } = message;
+        (self.item, self.traits, self.is_mandatory) = (item, traits, is_mandatory);
+        link.last_route = LastRoute { queues, requester, ..LastRoute::default() };
+        self.send(from, link)
+    }
+
+    /// Sends the message in hand along the last route.
+    #[inline]
+    fn send(&mut self, from: ChannelId, link: &mut Link) -> Result<(), Refusal> {
         if self.confirms.as_ref().is_some_and(|confirms| confirms.span() >= MAX_CONFIRM_SPAN) {
             return Err(
                 Code::ResourceError.because(format!("a message is unconfirmed after {MAX_CONFIRM_SPAN} later ones"))
             );
         }
-        if link.last_route.queues.is_empty() && self.is_mandatory {
+        let destinations = link.last_route.queues.len() + usize::from(link.last_route.requester.is_some());
+        if destinations == 0 && self.is_mandatory {
             self.send_back(from.number, link)?;
         }
-        let queues = &link.last_route.queues;
-        let sequence = self.confirms.as_mut().map(|confirms| confirms.published(queues.len()));
+        let sequence = self.confirms.as_mut().map(|confirms| confirms.published(destinations));
         let credit_bytes = self.item.len() + MESSAGE_OVERHEAD_BYTES;
+        if let Some(to) = link.last_route.requester {
+            link.unstored_bytes += credit_bytes;
+            let receipt = self.begin_batch(VOID, sequence.into_iter().map(|it| it..it + 1).collect(), credit_bytes, link);
+            let message = MessageBlock::of_one(&self.item[PREFIX_BYTES..], self.traits);
+            link.outgoing.push(Outgoing::Reply { to, from, receipt, message });
+        }
+        let queues = &link.last_route.queues;
         let is_worth_sharing = self.item.len() > BLOCK_BYTES / 2
             || self.item.len() > BATCH_OVERHEAD_BYTES && self.item.len() * queues.len() > MAX_COPIED_BYTES;
         let shared = is_worth_sharing.then(|| self.take_as_block());
@@ -180,7 +221,7 @@ impl Publishing {
             let batch = self.open.entry(*queue).or_default();
             match &shared {
                 Some(block) => batch.blocks.push_block(block.clone()),
-                None => batch.blocks.push(&self.item[PREFIX_BYTES..], self.is_transient, expected_bytes),
+                None => batch.blocks.push(&self.item[PREFIX_BYTES..], self.traits, expected_bytes),
             }
             if let Some(sequence) = sequence {
                 push_number(&mut batch.sequences, sequence);
@@ -196,25 +237,34 @@ impl Publishing {
         let mut item = std::mem::take(&mut self.item);
         let length = (item.len() - PREFIX_BYTES) as u32;
         item[..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-        MessageBlock { is_transient: self.is_transient, count: 1, bytes: Bytes::from(item.into_boxed_slice()) }
+        MessageBlock { traits: self.traits, count: 1, bytes: Bytes::from(item.into_boxed_slice()) }
     }
 
-    fn route(&self, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
-        let (message, vhost) = (self.message()?, link.vhost(cx)?);
-        let headers =
-            || Properties::parse(message.properties).ok().and_then(|properties| properties.headers).unwrap_or_default();
-        link.routed_bytes += self.route_end;
+    /// Also takes the `BCC` header out.
+    fn route(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+        let message = self.message()?;
+        let journey = Journey::new(link.vhost(cx)?, cx.origin, message);
+        let mut journey = if self.has_copies { journey.with_copies() } else { journey };
+        link.routed_bytes += self.route_end + if self.has_copies { message.properties.len() } else { 0 };
         let last = &mut link.last_route;
         last.route.clear();
         last.metadata_version = cx.metadata_version;
-        if !vhost.route(message.exchange, message.routing_key, headers, &mut last.queues)? {
+        last.requester = message.exchange.is_empty().then(|| ReplyAddress::decode(message.routing_key)).flatten();
+        journey.route(&mut last.queues)?;
+        if journey.is_repeatable() {
             last.route.extend_from_slice(&self.item[PREFIX_BYTES..self.route_end]);
+        }
+        if let Some(properties) = self.has_copies.then(|| message.parsed_properties()).filter(|it| it.header("BCC").is_some()) {
+            let headers = properties.headers.unwrap_or_default().without(&["BCC"]);
+            let item = message.encode_with(&Properties { headers: Some(headers.table()), ..properties });
+            self.item.truncate(PREFIX_BYTES);
+            self.item.extend_from_slice(&item);
         }
         Ok(())
     }
 
     fn send_back(&self, channel: u16, link: &mut Link) -> Result<(), Refusal> {
-        let Message { exchange, routing_key: key, properties, body } = self.message()?;
+        let Message { exchange, routing_key: key, properties, body, .. } = self.message()?;
         link.send(channel, Method::BasicReturn { code: 312, text: b"NO_ROUTE", exchange, key });
         frame::put_content_header(link.output.open(), channel, body.len(), |out| out.extend_from_slice(properties));
         frame::put_body(&mut link.output, channel, link.frame_max, body, None);
@@ -227,20 +277,30 @@ impl Publishing {
         }
     }
 
-    pub fn not_stored(&mut self, receipt: Receipt, from: ChannelId, link: &mut Link) {
-        if let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
-            confirms.not_stored(sequences, |tag| {
-                link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false })
-            });
+    /// The batch's messages at the `refused` positions were not stored, and the others were.
+    pub fn refused(&mut self, receipt: Receipt, refused: &[Range<u64>], from: ChannelId, link: &mut Link) {
+        self.transaction.iter_mut().for_each(|transaction| transaction.has_failed = true);
+        let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) else { return };
+        let (mut refused, mut stored, mut not_stored) = (refused.iter().peekable(), Vec::new(), Vec::new());
+        for (position, sequence) in (0..).zip(sequences.into_iter().flatten()) {
+            while refused.next_if(|range| range.end <= position).is_some() {}
+            let is_refused = refused.peek().is_some_and(|range| range.contains(&position));
+            push_number(if is_refused { &mut not_stored } else { &mut stored }, sequence);
         }
+        confirms.stored(stored);
+        confirms.not_stored(not_stored, |tag| link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false }));
+    }
+
+    fn begin_batch(&mut self, queue: QueueId, sequences: Vec<Range<u64>>, credit_bytes: usize, link: &mut Link) -> Receipt {
+        self.batches_sent += 1;
+        self.unstored.insert(self.batches_sent, (queue, sequences));
+        link.unstored_bytes += BATCH_OVERHEAD_BYTES;
+        Receipt { batch: self.batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES }
     }
 
     pub fn send_gathered(&mut self, from: ChannelId, link: &mut Link) {
         while let Some((queue, OpenBatch { blocks, sequences, credit_bytes })) = self.open.pop_first() {
-            self.batches_sent += 1;
-            self.unstored.insert(self.batches_sent, (queue, sequences));
-            link.unstored_bytes += BATCH_OVERHEAD_BYTES;
-            let receipt = Receipt { batch: self.batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES };
+            let receipt = self.begin_batch(queue, sequences, credit_bytes, link);
             link.outgoing.push(Outgoing::Queue {
                 queue,
                 from,
@@ -252,26 +312,25 @@ impl Publishing {
         }
     }
 
-    pub fn discard(self, link: &mut Link) {
+    pub fn discard(mut self, link: &mut Link) {
         link.partial_bytes -= self.counted_bytes;
+        self.transaction.iter_mut().for_each(|transaction| transaction.discard(link));
+        self.stop_taking_replies(link);
     }
 }
 
-/// Properties that ask the broker for something are honoured or refused.
-#[inline]
-fn check_properties(properties: &Properties<'_>, user: &str) -> Result<(), Refusal> {
-    let unsupported =
-        |what| Err(Code::NotImplemented.because(format!("{what} is not supported by this release of Leveret")));
-    if let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) {
-        let claimed = String::from_utf8_lossy(claimed);
-        let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
-        return Err(Code::PreconditionFailed.because(reason));
-    }
-    if properties.expiration.is_some() {
-        return unsupported("the expiration property");
-    }
-    if properties.headers.is_some_and(|headers| headers.fields().any(|(name, _)| matches!(name, b"CC" | b"BCC"))) {
-        return unsupported("routing by the CC and BCC headers");
+fn limit_partial_bytes(link: &Link) -> Result<(), Refusal> {
+    let limit = MAX_PARTIAL_BYTES.max(2 * link.settings.max_message_bytes);
+    if link.partial_bytes > limit {
+        let reason = format!("the connection's unfinished messages exceed {limit} bytes, counting uncommitted ones");
+        return Err(Code::ResourceError.because(reason));
     }
     Ok(())
+}
+
+#[inline]
+fn check_user(properties: &Properties<'_>, user: &str) -> Result<(), Refusal> {
+    let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) else { return Ok(()) };
+    let claimed = String::from_utf8_lossy(claimed);
+    Err(Code::PreconditionFailed.because(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
 }

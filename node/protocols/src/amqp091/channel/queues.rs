@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use leveret_broker::metadata::{Change, Placement, QueueDefinition, QueueId, QueueKind, arguments};
+use leveret_broker::metadata::{Change, QueueDefinition, QueueId, QueueKind, arguments};
 use leveret_broker::queue::Request;
 use leveret_broker::{Code, Name, Refusal, Resource};
 
+use super::consuming::timeout_of;
 use super::{Channel, Step, Then};
-use crate::Context;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::{Context, Outgoing, ReplyAddress};
 
 pub fn random_name(prefix: &str, cx: &Context<'_>) -> String {
-    let random = [(cx.random)().to_le_bytes(), (cx.random)().to_le_bytes()];
+    let random = [(cx.origin.random)().to_le_bytes(), (cx.origin.random)().to_le_bytes()];
     format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random.as_flattened()))
 }
 
@@ -55,6 +56,13 @@ impl Channel {
         else {
             return Ok(Step::Done);
         };
+        if let Some(at) = ReplyAddress::decode(queue) {
+            link.outgoing.push(Outgoing::FindRequester { at, from: self.id });
+            return Ok(Step::Asked(Then::RequesterSought { name: name_from(queue)?, no_wait }));
+        }
+        if queue == ReplyAddress::PSEUDO_QUEUE {
+            return Ok(self.reply((!no_wait).then_some(Method::QueueDeclareOk { queue, messages: 0, consumers: 1 }), link));
+        }
         if passive {
             let queue = self.existing_queue(queue, link, cx)?;
             return Ok(self.ask(
@@ -71,22 +79,17 @@ impl Channel {
         let resource = Resource::queue(&link.vhost, &name);
         // Only a classic queue can be short-lived, so such a one is classic whatever the default.
         let is_short_lived = exclusive || auto_delete || !durable || is_server_named;
-        let default_kind = if is_short_lived { QueueKind::Classic } else { link.settings.default_queue_kind };
+        let existing = link.vhost(cx)?.queue(&name).ok();
+        let default_kind = link.vhost(cx)?.default_queue_kind.unwrap_or(link.settings.default_queue_kind);
+        // A change of the default must not lock applications out of the queues that they declared before it.
+        let default_kind = existing.map_or(default_kind, |existing| if existing.has_default_kind() { existing.kind } else { default_kind });
+        let default_kind = if is_short_lived { QueueKind::Classic } else { default_kind };
         let kind = arguments::queue_kind(resource, arguments)?.unwrap_or(default_kind);
         let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
-        let definition = QueueDefinition {
-            id: QueueId::default(),
-            placement: Placement::default(),
-            name: name.clone(),
-            kind,
-            durable,
-            auto_delete,
-            owner,
-            arguments,
-        };
+        let definition = QueueDefinition { durable, auto_delete, owner, arguments, ..QueueDefinition::durable(name.clone(), kind) };
 
         let then = Then::QueueDeclared { name: name.clone(), no_wait };
-        if let Ok(existing) = link.vhost(cx)?.queue(&name) {
+        if let Some(existing) = existing {
             existing.check_equivalent(&link.vhost, &definition)?;
             definition.check(&link.vhost)?;
             return Ok(self.ask(existing.id, Request::Count, then, link));
@@ -117,8 +120,10 @@ impl Channel {
         link: &mut Link,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let queue = refuse_stream("basic.get", self.existing_queue(queue, link, cx)?, link)?;
-        Ok(self.ask(queue, Request::Get, Then::Got { queue, no_ack }, link))
+        let definition = self.existing_queue(queue, link, cx)?;
+        definition.refuse_if_hidden(&link.vhost)?;
+        let (queue, timeout) = (refuse_stream("basic.get", definition, link)?, (!no_ack).then(|| timeout_of(definition, link)));
+        Ok(self.ask(queue, Request::Get, Then::Got { queue, timeout }, link))
     }
 
     pub(super) fn delete_queue(
@@ -133,6 +138,7 @@ impl Channel {
             return Ok(self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: 0 }), link));
         };
         queue.check_access(&link.vhost, link.connection)?;
+        queue.refuse_if_hidden(&link.vhost)?;
         Ok(self.ask(queue.id, request, Then::Deleted { no_wait }, link))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::ConsumerId;
@@ -12,13 +13,32 @@ pub type Source = (QueueId, Option<ConsumerId>);
 /// No queue has this id.
 pub const VOID: QueueId = QueueId(0);
 
-struct Run {
-    source: Source,
-    numbers: Range<u64>,
+/// When deliveries must have been acknowledged.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline {
+    pub at: Duration,
+    pub timeout: Duration,
+}
+
+impl Deadline {
+    /// Rounded up, by a second at most, so that the deliveries of a busy consumer still make runs.
+    pub fn after(timeout: Duration, now: Duration) -> Self {
+        let grain_ms = (timeout.as_millis() / 16).clamp(1, 1000);
+        let at_ms = (now.as_millis() + timeout.as_millis() + 1).next_multiple_of(grain_ms);
+        Self { at: Duration::from_millis(at_ms.try_into().unwrap_or(u64::MAX)), timeout }
+    }
+}
+
+#[derive(Clone)]
+pub struct Run {
+    pub last_tag: u64,
+    pub source: Source,
+    pub numbers: Range<u64>,
+    pub deadline: Deadline,
 }
 
 impl Run {
-    fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         self.numbers.end - self.numbers.start
     }
 }
@@ -30,18 +50,22 @@ pub struct Unacked {
 }
 
 impl Unacked {
-    pub fn add(&mut self, last_tag: u64, source: Source, mut numbers: Range<u64>) {
-        let tag_before = last_tag - (numbers.end - numbers.start);
+    pub fn add(&mut self, mut run: Run) {
         if let Some(last) = self.runs.last_entry()
-            && (*last.key(), last.get().source, last.get().numbers.end) == (tag_before, source, numbers.start)
+            && let Run { last_tag, source, numbers, deadline } = last.get()
+            && (*last_tag, *source, numbers.end, *deadline) == (run.last_tag - run.len(), run.source, run.numbers.start, run.deadline)
         {
-            numbers.start = last.remove().numbers.start;
+            run.numbers.start = last.remove().numbers.start;
         }
-        self.runs.insert(last_tag, Run { source, numbers });
+        self.runs.insert(run.last_tag, run);
     }
 
     pub fn queues(&self) -> impl Iterator<Item = QueueId> {
         self.runs.values().map(|run| run.source.0).filter(|queue| *queue != VOID)
+    }
+
+    pub fn first_deadline(&self) -> Option<Deadline> {
+        self.runs.values().map(|run| run.deadline).min()
     }
 
     pub fn void(&mut self, queue: QueueId) {
@@ -50,27 +74,25 @@ impl Unacked {
 
     /// Removes `tag`, and with `multiple` all before it; 0 with `multiple` stands for all. Fails for an unknown tag.
     #[inline]
-    pub fn settle(&mut self, tag: u64, multiple: bool, mut settled: impl FnMut(Source, Range<u64>)) -> Result<(), ()> {
+    pub fn settle(&mut self, tag: u64, multiple: bool, mut settled: impl FnMut(Run)) -> Result<(), ()> {
         if tag == 0 && multiple {
-            std::mem::take(&mut self.runs).into_values().for_each(|run| settled(run.source, run.numbers));
+            std::mem::take(&mut self.runs).into_values().for_each(settled);
             return Ok(());
         }
         let (&last_tag, run) =
             self.runs.range_mut(tag..).next().filter(|(last_tag, run)| **last_tag - tag < run.len()).ok_or(())?;
-        let (source, number) = (run.source, run.numbers.end - 1 - (last_tag - tag));
+        let (source, deadline, number) = (run.source, run.deadline, run.numbers.end - 1 - (last_tag - tag));
         let before = std::mem::replace(&mut run.numbers.start, number + 1)..number;
         if tag == last_tag {
             self.runs.remove(&last_tag);
         }
+        let first = if multiple { before.start } else { number };
         if multiple {
-            self.runs.extract_if(..tag, |_, _| true).for_each(|(_, run)| settled(run.source, run.numbers));
-            settled(source, before.start..number + 1);
-        } else {
-            if !before.is_empty() {
-                self.runs.insert(tag - 1, Run { source, numbers: before });
-            }
-            settled(source, number..number + 1);
+            self.runs.extract_if(..tag, |_, _| true).for_each(|(_, run)| settled(run));
+        } else if !before.is_empty() {
+            self.runs.insert(tag - 1, Run { last_tag: tag - 1, source, numbers: before, deadline });
         }
+        settled(Run { last_tag: tag, source, numbers: first..number + 1, deadline });
         Ok(())
     }
 }

@@ -1,0 +1,116 @@
+//! Policies: settings for all the queues and exchanges whose names match a pattern.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fancy_regex::{Regex, RegexBuilder};
+use rpds::RedBlackTreeMapSync;
+use serde::{Deserialize, Serialize};
+
+use super::QueueKind;
+use super::keys::{SetBy, Takes, by_policy_key};
+use crate::message::{Table, Value};
+use crate::{Code, Name, Refusal};
+
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+/// A pattern that needs more steps than this for a name does not match it.
+const MAX_BACKTRACKS: usize = 10_000;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Author {
+    User,
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApplyTo {
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: Name,
+    pub pattern: String,
+    pub apply_to: ApplyTo,
+    pub priority: i64,
+    /// The fields of an AMQP table.
+    pub definition: Bytes,
+}
+
+impl Policy {
+    /// `None` stands for an exchange.
+    fn concerns(&self, kind: Option<QueueKind>) -> bool {
+        let is_meant = match self.apply_to {
+            ApplyTo::All => true,
+            ApplyTo::Exchanges => kind.is_none(),
+            ApplyTo::Queues => kind.is_some(),
+            ApplyTo::ClassicQueues => kind == Some(QueueKind::Classic),
+            ApplyTo::QuorumQueues => kind == Some(QueueKind::Quorum),
+            ApplyTo::Streams => kind == Some(QueueKind::Stream),
+        };
+        let mut keys = Table::stored(&self.definition).fields().filter_map(|(name, _)| by_policy_key(name));
+        is_meant && kind.is_none_or(|kind| keys.all(|key| key.kinds.contains(&kind)))
+    }
+
+    fn compile(&self, author: Author) -> Result<Regex, String> {
+        let definition = Table::stored(&self.definition);
+        if self.name.is_empty() || definition.as_bytes().is_empty() {
+            return Err("it needs a name and at least one key".to_owned());
+        }
+        let (least, noun) = match author {
+            Author::User => (SetBy::Policy, "a policy"),
+            Author::Operator => (SetBy::Operator, "an operator policy"),
+        };
+        for (name, value) in definition.fields() {
+            let shown = String::from_utf8_lossy(name);
+            let takes = match by_policy_key(name) {
+                Some(key) if key.set_by >= least => &key.takes,
+                None if shown == ALTERNATE_EXCHANGE && author == Author::User => &Takes::ShortText,
+                _ => return Err(format!("'{shown}' is not a key that {noun} takes")),
+            };
+            takes.check(value).map_err(|why| format!("invalid key '{shown}': {why}"))?;
+        }
+        let retries = definition.get("delayed-retry-type").is_some_and(|kind| kind != Value::Text(b"disabled"));
+        if retries && definition.get("delayed-retry-min").is_none() {
+            return Err("'delayed-retry-type' needs 'delayed-retry-min'".to_owned());
+        }
+        let mut builder = RegexBuilder::new(&self.pattern);
+        let compiled = builder.backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES).build();
+        compiled.map_err(|cause| format!("invalid pattern '{}': {cause}", self.pattern))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policies(RedBlackTreeMapSync<Name, (Arc<Policy>, Regex)>);
+
+impl Policies {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.0.values().map(|(policy, _)| policy)
+    }
+
+    pub(super) fn set(&mut self, author: Author, policy: Policy) -> Result<(), Refusal> {
+        let refuse = |why| Code::PreconditionFailed.because(format!("policy '{}' is refused: {why}", policy.name));
+        let pattern = policy.compile(author).map_err(refuse)?;
+        self.0.insert_mut(policy.name.clone(), (Arc::new(policy), pattern));
+        Ok(())
+    }
+
+    pub(super) fn clear(&mut self, name: &str) -> Result<(), Refusal> {
+        let was_there = self.0.remove_mut(name).then_some(());
+        was_there.ok_or_else(|| Code::NotFound.because(format!("no policy '{name}'")))
+    }
+
+    /// The one of highest priority, and of those the first by name.
+    pub(super) fn choose(&self, name: &str, kind: Option<QueueKind>) -> Option<Arc<Policy>> {
+        let matching = self.0.values().filter(|(policy, pattern)| policy.concerns(kind) && pattern.is_match(name).unwrap_or(false));
+        matching.map(|(policy, _)| policy).min_by_key(|policy| Reverse(policy.priority)).cloned()
+    }
+}

@@ -1,0 +1,51 @@
+//! Walking through the log's blocks.
+
+use super::{Shelf, Wait};
+use crate::Numbers;
+use crate::message::{BLOCK_BYTES, Messages};
+
+/// Keeps the rest of the block that it is in, so that taking messages one by one walks the block only once.
+#[derive(Default)]
+pub struct Reader(Option<Messages>);
+
+impl Reader {
+    /// The rest of the block from `number` on.
+    pub fn seek(&mut self, number: u64, shelf: &dyn Shelf) -> Result<&mut Messages, Wait> {
+        let known = self.0.take().filter(|rest| rest.numbers().contains(&number));
+        let mut messages = known.or_else(|| shelf.block(number)).ok_or(Wait::ForBlock)?;
+        messages.skip_to(number);
+        Ok(self.0.insert(messages))
+    }
+
+    /// Takes from `first` on, as far as its block goes and `present` has no gap.
+    pub fn take(
+        &mut self,
+        first: u64,
+        present: &Numbers,
+        (count, max_bytes): (u64, usize),
+        shelf: &dyn Shelf,
+    ) -> Result<Messages, Wait> {
+        let rest = self.seek(first, shelf)?;
+        let wanted = first..first + count.min(rest.block.count.into());
+        let count = if count == 1 || present.contains(first + 1) && present.contains_range(wanted.clone()) {
+            count
+        } else {
+            wanted.take_while(|number| present.contains(*number)).count() as u64
+        };
+        let taken = rest.take_front(count, max_bytes);
+        self.0.take_if(|rest| rest.block.count == 0);
+        Ok(taken)
+    }
+
+    /// Takes out of `numbers` the first of them, and those that follow it in its block.
+    pub fn pop(&mut self, numbers: &mut Numbers, shelf: &dyn Shelf) -> Result<Messages, Wait> {
+        let messages = self.take(numbers.min().ok_or(Wait::ForBlock)?, numbers, (u64::MAX, usize::MAX), shelf)?;
+        numbers.remove_range(messages.numbers());
+        Ok(messages)
+    }
+
+    /// For a reader that may stand still for long, and is one of many.
+    pub fn drop_if_large(&mut self) {
+        self.0.take_if(|rest| rest.block.bytes.len() > BLOCK_BYTES);
+    }
+}

@@ -1,0 +1,31 @@
+//! A policy's definition is JSON to operators, and an AMQP table to the broker.
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use leveret_broker::message::{Table, TableBuilder, Value};
+use serde_json::{Map, Value as Json};
+
+pub fn from_json(text: &str) -> anyhow::Result<Bytes> {
+    let fields: Map<String, Json> = serde_json::from_str(text).context("the definition is not a JSON object")?;
+    let mut table = TableBuilder::default();
+    for (name, json) in &fields {
+        let value = match (json, json.as_i64()) {
+            (_, Some(integer)) => Value::Integer(integer),
+            (Json::String(text), _) => Value::Text(text.as_bytes()),
+            (Json::Bool(truth), _) => Value::Bool(*truth),
+            _ => bail!("invalid key '{name}': expected a string or an integer, got {json}"),
+        };
+        table = table.with(name, value);
+    }
+    Ok(table.table().sorted())
+}
+
+pub fn to_json(definition: &[u8]) -> String {
+    let json = |value: Value<'_>| match value {
+        Value::Integer(integer) => integer.into(),
+        Value::Bool(truth) => truth.into(),
+        other => Json::from(other.to_string()),
+    };
+    let fields = Table::stored(definition).fields().map(|(name, value)| (String::from_utf8_lossy(name).into(), json(value)));
+    Json::Object(fields.collect()).to_string()
+}

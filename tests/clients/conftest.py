@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -31,17 +32,21 @@ def retire(node: Node) -> None:
 
 
 @pytest.fixture(scope="session")
-def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+def shared_node(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
     if OTHER_BROKER_URL:
-        yield OTHER_BROKER_URL
-        return
+        pytest.skip("needs the node behind the URL")
     node = Node(tmp_path_factory.mktemp("shared-node"))
     try:
         node.start()
-        yield node.url()
+        yield node
         node.stop()
     finally:
         retire(node)
+
+
+@pytest.fixture(scope="session")
+def url(request: pytest.FixtureRequest) -> str:
+    return OTHER_BROKER_URL or str(request.getfixturevalue("shared_node").url())
 
 
 @pytest.fixture
@@ -78,6 +83,18 @@ def node(new_node: Callable[..., Node]) -> Node:
     node = new_node()
     node.start()
     return node
+
+
+@pytest.fixture(params=["stop", "kill"])
+def restart(request: pytest.FixtureRequest, node: Node) -> Callable[..., None]:
+    """Runs the test once with a clean stop of `node` and once with SIGKILL."""
+
+    def run(down_seconds: float = 0) -> None:
+        getattr(node, request.param)()
+        time.sleep(down_seconds)
+        node.start()
+
+    return run
 
 
 @pytest.fixture
@@ -144,8 +161,8 @@ def name(url: str) -> Iterator[Callable[[], str]]:
 
 @pytest.fixture
 def new_queue(channel: BlockingChannel, name: Callable[[], str]) -> Callable[..., str]:
-    """Declares durable queues of a given type, classic by default."""
-    return lambda queue_type="classic": declare(channel, name(), queue_type)
+    """Declares durable queues of a given type, classic by default, with features as `declare` takes them."""
+    return lambda queue_type="classic", **features: declare(channel, name(), queue_type, **features)
 
 
 @pytest.fixture
@@ -159,6 +176,17 @@ def new_exchange(channel: BlockingChannel, name: Callable[[], str]) -> Callable[
 
 
 @pytest.fixture(params=["classic", "quorum"])
-def queue(request: pytest.FixtureRequest, new_queue: Callable[..., str]) -> str:
+def queue_type(request: pytest.FixtureRequest) -> str:
     """Runs the test once on each type of queue that gives its messages away."""
-    return new_queue(request.param)
+    return str(request.param)
+
+
+@pytest.fixture
+def queue(queue_type: str, new_queue: Callable[..., str]) -> str:
+    return new_queue(queue_type)
+
+
+@pytest.fixture
+def target(new_queue: Callable[..., str]) -> str:
+    """A classic queue for what leaves the queue or exchange under test."""
+    return new_queue()

@@ -1,8 +1,8 @@
-"""Arguments that change nothing are accepted. Features that Leveret lacks are refused, never ignored."""
+"""Arguments that change nothing are accepted. Bad values, and features that Leveret lacks, are refused by name."""
 
 import pytest
 
-from harness.client import QUEUE_TYPES, Consumer, bodies, closes_channel, closes_connection, drain, exists, publish
+from harness.client import QUEUE_TYPES, Consumer, bodies, closes_channel, drain, exists, publish
 
 
 @pytest.mark.parametrize(
@@ -48,59 +48,65 @@ def test_only_a_stream_takes_an_offset(channel, queue):
         Consumer(channel, queue, arguments={"x-stream-offset": "first"})
 
 
-@pytest.mark.leveret_only
+def each(queue_types, argument, *values, marks=()):
+    return [pytest.param(kind, argument, value, marks=marks) for kind in queue_types.split() for value in values]
+
+
 @pytest.mark.parametrize(
     ("queue_type", "argument", "value"),
     [
-        ("classic", "x-message-ttl", 60_000),
-        ("classic", "x-expires", 60_000),
-        ("classic", "x-max-length", 10),
-        ("classic", "x-dead-letter-exchange", "amq.fanout"),
-        ("classic", "x-max-priority", 5),
-        ("classic", "x-single-active-consumer", True),
-        ("quorum", "x-message-ttl", 60_000),
-        ("quorum", "x-delivery-limit", 3),
-        ("stream", "x-max-age", "7D"),
+        *each("classic quorum", "x-message-ttl", -1, 1.5, True, 2**62),
+        *each("classic quorum", "x-expires", 0, "soon", 2**62),
+        *each("classic quorum", "x-max-length", -(2**40), [1]),
+        *each("classic quorum stream", "x-max-length-bytes", -1, "1MB"),
+        *each("classic quorum", "x-overflow", "Reject-Publish", 1),
+        *each("classic quorum", "x-dead-letter-exchange", 1, None),
+        *each("classic quorum", "x-dead-letter-routing-key", "without an exchange"),
+        *each("classic quorum", "x-single-active-consumer", 1),
+        *each("classic", "x-max-priority", 1000, 2.5),
+        *each("quorum", "x-dead-letter-strategy", "", True),
+        *each("stream", "x-max-age", "7", "7d", 7),
+        *each("stream", "x-stream-filter-size-bytes", 15, 256),
+        # Each belongs to another type of queue.
+        *each("classic stream", "x-delivery-limit", 3),
+        *each("classic", "x-dead-letter-strategy", "at-least-once"),
+        *each("classic quorum", "x-max-age", "7D"),
+        *each("quorum", "x-max-priority", 5),
+        *each("stream", "x-message-ttl", 1000),
+        *each("stream", "x-max-length", 10),
+        # RabbitMQ 4.2.5 overlooks these, or crashes on them.
+        *each("quorum", "x-delivery-limit", "3", 1.5, marks=pytest.mark.leveret_only),
+        *each("stream", "x-max-age", "D", "-1D", marks=pytest.mark.leveret_only),
+        *each("classic quorum", "x-consumer-timeout", -1, "long", marks=pytest.mark.leveret_only),
+        *each("quorum", "x-delayed-retry-type", "sometimes", 1, marks=pytest.mark.leveret_only),
+        *each("quorum", "x-delayed-retry-min", -1, "1s", marks=pytest.mark.leveret_only),
+        *each("quorum", "x-delayed-retry-max", -1, "1s", marks=pytest.mark.leveret_only),
+        *each("classic", "x-delayed-retry-min", 1000, marks=pytest.mark.leveret_only),
+        # Leveret lacks the feature.
+        *each("quorum", "x-consumer-disconnected-timeout", 60_000, marks=pytest.mark.leveret_only),
+        *each("quorum", "x-member-placement-tag", "zone", marks=pytest.mark.leveret_only),
     ],
 )
-def test_a_queue_argument_without_its_feature_is_refused(connection, channel, name, queue_type, argument, value):
+def test_a_bad_queue_argument_is_refused_by_name(connection, channel, name, queue_type, argument, value):
     queue = name()
     with closes_channel(406, argument):
         channel.queue_declare(queue, durable=True, arguments={"x-queue-type": queue_type, argument: value})
     assert not exists(connection, queue=queue)
 
 
-@pytest.mark.leveret_only
-def test_an_alternate_exchange_is_refused(connection, channel, name):
-    exchange = name()
-    with closes_channel(406, "alternate-exchange"):
-        channel.exchange_declare(exchange, arguments={"alternate-exchange": "amq.fanout"})
-    assert not exists(connection, exchange=exchange)
-
-
-@pytest.mark.leveret_only
 @pytest.mark.parametrize(
     ("queue_type", "argument", "value"),
-    [("classic", "x-priority", 5), ("quorum", "x-priority", -1), ("stream", "x-stream-filter", "red")],
+    [
+        *each("classic quorum", "x-priority", 1.5, "1"),
+        *each("classic quorum", "x-consumer-timeout", -1, "long", marks=pytest.mark.leveret_only),
+        *each("stream", "x-stream-offset", "5 minutes"),
+        *each("stream", "x-stream-offset", 1.5, marks=pytest.mark.leveret_only),
+        *each("stream", "x-stream-filter", 1, marks=pytest.mark.leveret_only),
+        *each("stream", "x-stream-match-unfiltered", "yes", marks=pytest.mark.leveret_only),
+    ],
 )
-def test_a_consumer_argument_without_its_feature_is_refused(channel, new_queue, queue_type, argument, value):
+def test_a_bad_consumer_argument_is_refused_by_name(channel, new_queue, queue_type, argument, value):
     queue = new_queue(queue_type)
     channel.basic_qos(prefetch_count=1)
     with closes_channel(406, argument):
         Consumer(channel, queue, arguments={argument: value})
-
-
-@pytest.mark.leveret_only
-def test_transactions_are_not_implemented(connection):
-    with closes_connection(540, "NOT_IMPLEMENTED"):
-        connection.channel().tx_select()
-
-
-@pytest.mark.leveret_only
-@pytest.mark.parametrize(
-    "properties", [{"expiration": "60000"}, {"headers": {"CC": ["copy"]}}, {"headers": {"BCC": ["copy"]}}], ids=str
-)
-def test_a_property_without_its_feature_is_not_implemented(channel, new_queue, properties):
-    queue = new_queue()
-    with closes_connection(540, "NOT_IMPLEMENTED"):
-        publish(channel, queue, ["refused"], **properties)

@@ -1,6 +1,5 @@
 """What a restart keeps and what it forgets."""
 
-import pytest
 from pika.spec import Basic, Queue
 
 from harness.client import (
@@ -20,15 +19,6 @@ from harness.client import (
     stream_reader,
 )
 from harness.wire import Wire, fill
-
-
-@pytest.fixture(params=["stop", "kill"])
-def restart(request, node):
-    def run():
-        getattr(node, request.param)()
-        node.start()
-
-    return run
 
 
 def test_durable_topology_survives_and_what_was_deleted_stays_deleted(node, restart):

@@ -1,1 +1,1 @@
-"""Benchmarks of a cluster of real processes. `benches/cluster` runs them."""
+"""Benchmarks of real processes. `benches/cluster` and `benches/backlog` run them."""

@@ -25,10 +25,6 @@ def cpu_seconds(node: Node) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def resident_mib(node: Node) -> int:
-    return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
-
-
 def declare(node: Node, names: list[str]) -> None:
     with channel_on(node) as channel:
         for name in names:
@@ -42,7 +38,7 @@ def report_idle(cluster: Cluster) -> None:
     time.sleep(IDLE_SECONDS)
     for node, spent in zip(cluster.nodes, before, strict=True):
         share = (cpu_seconds(node) - spent) / IDLE_SECONDS
-        print(f"idle, {node.name}: {share:.1%} of a core, {resident_mib(node)} MiB")
+        print(f"idle, {node.name}: {share:.1%} of a core, {node.resident_mib()} MiB")
     restless = [queue for queue in cluster.command(cluster.nodes[0], "status")["queues"] if not queue["is_at_rest"]]
     assert not restless, f"{len(restless)} queues are still at work, such as {restless[:3]}"
 

@@ -5,19 +5,24 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pika
 import pytest
 from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
-from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker
+from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker, NackError, UnroutableError
 from pika.spec import Basic, BasicProperties
 
 from harness import PATIENCE_SECONDS
 
 QUEUE_TYPES = ("classic", "quorum", "stream")
+REPLY_TO = "amq.rabbitmq.reply-to"
 POLL_SECONDS = 0.005
+# How long a test watches for a delivery that must not come.
+IDLE_SECONDS = 0.05
+# A time that no test sees pass.
+HOUR_MS = 3_600_000
 
 # pika raises each channel error a second time, from a later `process_data_events`.
 _handled_errors: weakref.WeakSet[ChannelClosedByBroker] = weakref.WeakSet()
@@ -28,6 +33,10 @@ def eventually(condition: Callable[[], object], what: str = "a condition") -> No
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(POLL_SECONDS)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def unique(prefix: str) -> str:
@@ -57,9 +66,20 @@ def confirming(connection: BlockingConnection) -> BlockingChannel:
     return channel
 
 
-def declare(channel: BlockingChannel, queue: str, queue_type: str = "classic") -> str:
-    channel.queue_declare(queue, durable=True, arguments={"x-queue-type": queue_type})
+def x_arguments(**features: Any) -> dict[str, Any]:
+    """Spells `max_length=1` as `{"x-max-length": 1}`."""
+    return {"x-" + feature.replace("_", "-"): value for feature, value in features.items()}
+
+
+def declare(channel: BlockingChannel, queue: str, queue_type: str = "classic", **features: Any) -> str:
+    channel.queue_declare(queue, durable=True, arguments=x_arguments(queue_type=queue_type, **features))
     return queue
+
+
+def dead_letters_to(queue: str, *, at_least_once: bool = False) -> dict[str, Any]:
+    """Features for `declare`."""
+    strategy = {"dead_letter_strategy": "at-least-once", "overflow": "reject-publish"} if at_least_once else {}
+    return {"dead_letter_exchange": "", "dead_letter_routing_key": queue, **strategy}
 
 
 def publish(channel: BlockingChannel, key: str, bodies: Iterable[str], exchange: str = "", **properties: Any) -> None:
@@ -67,6 +87,27 @@ def publish(channel: BlockingChannel, key: str, bodies: Iterable[str], exchange:
     properties.setdefault("delivery_mode", 2)
     for body in bodies:
         channel.basic_publish(exchange, key, body.encode(), BasicProperties(**properties))
+
+
+def offer(channel: BlockingChannel, key: str, bodies: Iterable[str], **options: Any) -> list[str]:
+    """Publishes, and returns the bodies that were not nacked."""
+    accepted = []
+    for body in bodies:
+        with contextlib.suppress(NackError):
+            publish(channel, key, [body], **options)
+            accepted.append(body)
+    return accepted
+
+
+def is_routable(channel: BlockingChannel, key: str, exchange: str = "") -> bool:
+    """Publishes to find out. Unlike a passive declare, that does not count as a use of the queue."""
+    try:
+        channel.basic_publish(exchange, key, b"probe", mandatory=True)
+    except UnroutableError:
+        return False
+    except NackError:  # by a queue that is being deleted
+        pass
+    return True
 
 
 def ready_count(channel: BlockingChannel, queue: str) -> int:
@@ -101,6 +142,7 @@ class Message:
     exchange: str
     routing_key: str
     properties: BasicProperties
+    received_ms: int = field(default_factory=now_ms, compare=False)
 
     @classmethod
     def of(cls, method: Any, properties: Any, body: Any) -> "Message":
@@ -111,6 +153,11 @@ class Message:
     @property
     def headers(self) -> dict[Any, Any]:
         return self.properties.headers or {}
+
+    @property
+    def deaths(self) -> list[tuple[str, str, int]]:
+        """The queue, reason and count of each entry in `x-death`."""
+        return [(death["queue"], death["reason"], death["count"]) for death in self.headers.get("x-death", [])]
 
 
 def bodies(messages: Iterable[Message]) -> list[str]:
@@ -150,6 +197,12 @@ class Consumer:
         taken, self.waiting = self.waiting[:count], self.waiting[count:]
         return taken
 
+    def is_idle(self, seconds: float = IDLE_SECONDS) -> bool:
+        """Whether nothing more has come after that long."""
+        until = time.monotonic() + seconds
+        pump(self.channel.connection, lambda: time.monotonic() > until, "time to pass")
+        return not self.waiting
+
     def cancel(self) -> None:
         self.channel.basic_cancel(self.tag)
 
@@ -157,10 +210,23 @@ class Consumer:
         self.waiting.append(Message.of(method, properties, body))
 
 
-def stream_reader(connection: BlockingConnection, stream: str, offset: str | int, prefetch: int = 1000) -> Consumer:
+def subscribe(connection: BlockingConnection, queue: str, prefetch: int = 1000, **features: Any) -> Consumer:
+    """A consumer on a channel of its own."""
     channel = connection.channel()
     channel.basic_qos(prefetch_count=prefetch)
-    return Consumer(channel, stream, arguments={"x-stream-offset": offset})
+    return Consumer(channel, queue, arguments=x_arguments(**features))
+
+
+def stream_reader(connection: BlockingConnection, stream: str, offset: object, prefetch: int = 1000) -> Consumer:
+    return subscribe(connection, stream, prefetch, stream_offset=offset)
+
+
+def ask_for_replies(channel: BlockingChannel, queue: str) -> tuple[Consumer, str]:
+    """Asks for direct replies by way of an empty queue. Returns their consumer, and the address that a server sees."""
+    replies = Consumer(channel, REPLY_TO, auto_ack=True)
+    publish(channel, queue, ["request"], reply_to=REPLY_TO)
+    [asked] = drain(channel, queue)
+    return replies, str(asked.properties.reply_to)
 
 
 def pump(connection: BlockingConnection, condition: Callable[[], object], what: str) -> None:

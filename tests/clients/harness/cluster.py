@@ -44,10 +44,10 @@ def channel_on(node: Node) -> Iterator[BlockingChannel]:
         yield confirming(connection)
 
 
-def declare_on(node: Node, queue_type: str) -> str:
+def declare_on(node: Node, queue_type: str, **features: Any) -> str:
     """A new durable queue, which that node leads or holds."""
     with channel_on(node) as channel:
-        return declare(channel, unique(queue_type), queue_type)
+        return declare(channel, unique(queue_type), queue_type, **features)
 
 
 def operate(node: Node, *arguments: str, stdin: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[str]:

@@ -58,6 +58,10 @@ class Node:
         """Standard output and logs of every start so far."""
         return "".join(path.read_text(errors="replace") for path in (self._stdout, self._stderr) if path.exists())
 
+    def resident_mib(self, *, peak: bool = False) -> int:
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
+        return int(status["VmHWM" if peak else "VmRSS"].split()[0]) >> 10
+
     def complaints(self, pattern: str) -> list[str]:
         """The warnings and errors that match, in every start so far."""
         return [line for line in self.output().splitlines() if re.search(f" (WARN|ERROR) .*({pattern})", line)]

@@ -161,6 +161,12 @@ class Wire:
         while unconfirmed:
             self.settle_confirm(unconfirmed)
 
+    def receive(self) -> bytes:
+        """Whatever has come, at least a byte, for a caller that takes frames apart itself."""
+        if data := self._reader.read1(FRAME_MAX_BYTES):
+            return data
+        raise ConnectionError("the broker hung up")
+
     def await_hang_up(self) -> None:
         """Discards whatever comes until the broker closes the socket."""
         with contextlib.suppress(ConnectionError):

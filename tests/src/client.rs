@@ -24,8 +24,18 @@ pub enum Ended {
 pub struct Delivery {
     pub tag: u64,
     pub is_redelivered: bool,
-    pub stream_offset: Option<i64>,
+    pub properties: Vec<u8>,
     pub body: Vec<u8>,
+}
+
+impl Delivery {
+    pub fn header(&self, name: &str) -> Option<Value<'_>> {
+        Properties::parse(&self.properties).unwrap().header(name)
+    }
+
+    pub fn stream_offset(&self) -> Option<i64> {
+        self.header("x-stream-offset")?.integer()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,7 +100,16 @@ impl Client {
 
     /// Returns how many messages are ready. With no `kind`, the queue must exist.
     pub async fn declare(&mut self, queue: &str, kind: Option<&str>) -> Result<u32, Ended> {
-        let arguments = TableBuilder::default().with("x-queue-type", Value::Text(kind.unwrap_or_default().as_bytes()));
+        self.declare_with(queue, kind, TableBuilder::default()).await
+    }
+
+    pub async fn declare_with(
+        &mut self,
+        queue: &str,
+        kind: Option<&str>,
+        arguments: TableBuilder,
+    ) -> Result<u32, Ended> {
+        let arguments = arguments.with("x-queue-type", Value::Text(kind.unwrap_or_default().as_bytes()));
         let (queue, passive, arguments) = (queue.as_bytes(), kind.is_none(), arguments.table());
         let declare = Method::QueueDeclare {
             ticket: 0,
@@ -137,6 +156,17 @@ impl Client {
         body: &[u8],
         is_persistent: bool,
     ) -> Result<(), Ended> {
+        let properties = Properties { delivery_mode: Some(1 + u8::from(is_persistent)), ..Properties::default() };
+        self.publish_with(exchange, key, body, properties).await
+    }
+
+    pub async fn publish_with(
+        &mut self,
+        exchange: &str,
+        key: &str,
+        body: &[u8],
+        properties: Properties<'_>,
+    ) -> Result<(), Ended> {
         let mut output = Output::default();
         let publish = Method::BasicPublish {
             ticket: 0,
@@ -146,9 +176,7 @@ impl Client {
             immediate: false,
         };
         frame::put_method(output.open(), 1, &publish);
-        frame::put_content_header(output.open(), 1, body.len(), |out| {
-            out.extend([0x10, 0, 1 + u8::from(is_persistent)])
-        });
+        frame::put_content_header(output.open(), 1, body.len(), |out| properties.encode(out));
         frame::put_body(&mut output, 1, FRAME_MAX, body, None);
         self.write(output.open()).await
     }
@@ -171,8 +199,10 @@ impl Client {
         }
         Ok(match Method::decode(&self.frame(Kind::Method).await?).unwrap() {
             Method::BasicDeliver { tag, redelivered, .. } => {
-                self.partial =
-                    Some((Delivery { tag, is_redelivered: redelivered, stream_offset: None, body: Vec::new() }, None));
+                self.partial = Some((
+                    Delivery { tag, is_redelivered: redelivered, properties: Vec::new(), body: Vec::new() },
+                    None,
+                ));
                 self.content().await?
             }
             Method::BasicAck { tag, multiple } => Incoming::Confirm { tag, multiple },
@@ -203,10 +233,7 @@ impl Client {
             }
             let (body_bytes, properties) = frame::parse_content_header(&payload).unwrap();
             *length = Some(body_bytes as usize);
-            let headers = Properties::parse(properties).unwrap().headers;
-            if let Some(Value::Integer(offset)) = headers.and_then(|headers| headers.get("x-stream-offset")) {
-                delivery.stream_offset = Some(offset);
-            }
+            delivery.properties = properties.to_vec();
         }
     }
 

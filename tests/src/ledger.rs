@@ -110,7 +110,7 @@ impl Ledger {
         let number: usize = number.unwrap_or_else(|| panic!("{name}: a message was invented"));
         assert!(delivery.body == self.body(number, account.sent[number].0), "{name}: message {number} was altered");
         let is_new = account.seen.insert(number);
-        match delivery.stream_offset {
+        match delivery.stream_offset() {
             Some(offset) => {
                 assert_eq!(*account.offsets.entry(number).or_insert(offset), offset, "{name}: message {number} moved")
             }

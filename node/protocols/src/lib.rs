@@ -30,12 +30,27 @@ pub struct Context<'a> {
 /// What a session asks of the node. Replies come back as notices for `from`.
 #[derive(Debug)]
 pub enum Outgoing {
-    Queue { queue: QueueId, from: ChannelId, request: Request },
-    Metadata { from: ChannelId, command: Command },
+    Queue {
+        queue: QueueId,
+        from: ChannelId,
+        request: Request,
+    },
+    Metadata {
+        from: ChannelId,
+        command: Command,
+    },
     /// The channel begins or ceases to take direct replies.
     TakeReplies(ReplyAddress, bool),
     /// Answered like a publish, whether or not the requester is still there.
-    Reply { to: ReplyAddress, from: ChannelId, receipt: Receipt, message: MessageBlock },
+    Reply {
+        to: ReplyAddress,
+        from: ChannelId,
+        receipt: Receipt,
+        message: MessageBlock,
+    },
     /// Answered like a count, with one consumer if the requester is still there.
-    FindRequester { at: ReplyAddress, from: ChannelId },
+    FindRequester {
+        at: ReplyAddress,
+        from: ChannelId,
+    },
 }

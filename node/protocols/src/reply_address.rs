@@ -28,7 +28,8 @@ impl ReplyAddress {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(name.strip_prefix(Self::PSEUDO_QUEUE)?.strip_prefix(b".")?).ok()?;
         let mut fields = Cursor(&bytes);
         let (node, connection, channel) = (fields.u64().ok()?, fields.u64().ok()?, fields.u64().ok()?);
-        let channel = ChannelId { visit: DIRECT, connection, number: (channel >> 32) as u16, incarnation: channel as u32 };
+        let channel =
+            ChannelId { visit: DIRECT, connection, number: (channel >> 32) as u16, incarnation: channel as u32 };
         Some(Self { node, channel, secret: fields.u64().ok()? })
     }
 }

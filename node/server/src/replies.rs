@@ -48,7 +48,10 @@ impl Shard {
             self.ask_shard(home, Question::Requester(at, message)).await
         } else {
             let is_there = self.requesters.0.borrow().contains(&at);
-            message.filter(|_| is_there).into_iter().for_each(|message| self.send_to_channel(at.channel, Notice::Reply(message)));
+            message
+                .filter(|_| is_there)
+                .into_iter()
+                .for_each(|message| self.send_to_channel(at.channel, Notice::Reply(message)));
             is_there.then_some(Report::Done)
         };
         report.unwrap_or_else(|| Report::Refused("the requester has gone".to_owned()))

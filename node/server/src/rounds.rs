@@ -34,7 +34,14 @@ impl Rounds {
     pub fn look_for_orphans(&self, shard: &Rc<Shard>, node: u64) {
         let shard = shard.clone();
         seam::spawn(async move {
-            for homes in shard.view().homes.iter().filter(|(_, home)| home.is_on(node)).collect::<Vec<_>>().chunks(ORPHANS_PER_STEP) {
+            for homes in shard
+                .view()
+                .homes
+                .iter()
+                .filter(|(_, home)| home.is_on(node))
+                .collect::<Vec<_>>()
+                .chunks(ORPHANS_PER_STEP)
+            {
                 seam::sleep(STEP).await;
                 homes.iter().for_each(|(queue, _)| shard.hosts.tell(**queue, ToQueue::PeerDown));
             }

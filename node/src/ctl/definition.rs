@@ -26,6 +26,7 @@ pub fn to_json(definition: &[u8]) -> String {
         Value::Bool(truth) => truth.into(),
         other => Json::from(other.to_string()),
     };
-    let fields = Table::stored(definition).fields().map(|(name, value)| (String::from_utf8_lossy(name).into(), json(value)));
+    let fields =
+        Table::stored(definition).fields().map(|(name, value)| (String::from_utf8_lossy(name).into(), json(value)));
     Json::Object(fields.collect()).to_string()
 }

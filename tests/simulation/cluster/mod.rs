@@ -4,6 +4,7 @@ mod channels;
 mod chaos;
 mod failover;
 mod faults;
+mod features;
 mod forming;
 mod traffic;
 mod upgrades;

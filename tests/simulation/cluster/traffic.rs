@@ -142,7 +142,7 @@ impl Traffic {
                         let last = last_new.insert(channel, place);
                         assert!(last < Some(place), "{}: {id:?} came after {last:?}", self.name);
                     }
-                    if let Some(offset) = delivery.stream_offset {
+                    if let Some(offset) = delivery.stream_offset() {
                         assert_eq!(
                             std::mem::replace(&mut next_offset, offset + 1),
                             offset,
@@ -178,7 +178,7 @@ impl Traffic {
         let id = (number(0), number(4));
         let was_sent = account.sent.get(id.0 as usize).is_some_and(|sent| (1..=*sent).contains(&id.1));
         assert!(was_sent && delivery.body == self.body(id), "{name}: {id:?} was invented or altered");
-        if let Some(offset) = delivery.stream_offset {
+        if let Some(offset) = delivery.stream_offset() {
             assert_eq!(*account.offsets.entry(id).or_insert(offset), offset, "{name}: {id:?} was stored twice");
             assert_eq!(*account.by_offset.entry(offset).or_insert(id), id, "{name}: offset {offset} changed");
         } else if !delivery.is_redelivered && !self.may_have_lost.get() {

@@ -96,11 +96,7 @@ impl BlockBuilder {
     fn close(&mut self) {
         if self.count > 0 {
             let bytes = std::mem::take(&mut self.open).into_boxed_slice().into();
-            self.closed.push(MessageBlock {
-                traits: self.traits,
-                count: std::mem::take(&mut self.count),
-                bytes,
-            });
+            self.closed.push(MessageBlock { traits: self.traits, count: std::mem::take(&mut self.count), bytes });
         }
     }
 
@@ -157,8 +153,7 @@ impl Messages {
     /// Splits off up to `count` messages, stopping after the one that reaches `max_bytes`.
     pub fn take_front(&mut self, count: u64, max_bytes: usize) -> Self {
         let (length, count) = self.measure(count, max_bytes);
-        let block =
-            MessageBlock { traits: self.block.traits, count, bytes: self.block.bytes.split_to(length) };
+        let block = MessageBlock { traits: self.block.traits, count, bytes: self.block.bytes.split_to(length) };
         let front = Self { first: self.first, time_ms: self.time_ms, block };
         (self.first, self.block.count) = (self.first + u64::from(count), self.block.count - count);
         front

@@ -57,15 +57,19 @@ impl Death<'_> {
             .filter(|_| message.has_died)
             .partition(|record| (record.get("queue"), record.get("reason")) == (Some(queue), Some(reason)));
         let count = same.first().and_then(|record| record.get("count")?.integer()).unwrap_or(0);
-        let record = same.first().map_or_else(|| self.record(message, &properties), |record| record.without(&["count"]));
+        let record =
+            same.first().map_or_else(|| self.record(message, &properties), |record| record.without(&["count"]));
         let record = record.with("count", Value::Integer(count.saturating_add(1)));
         let records = Value::array_of([record.table()].into_iter().chain(others).map(Value::Table));
 
         let summaries = if message.has_died { &[LAST][..] } else { &[FIRST, LAST] };
         let mut replaced = [summaries.as_flattened(), &[HISTORY]].concat();
         replaced.extend(self.routing_key.map(|_| "CC"));
-        let mut headers = properties.headers.unwrap_or_default().without(&replaced).with(HISTORY, Value::Array(&records));
-        for (name, value) in summaries.iter().flat_map(|names| names.iter().zip([queue, reason, Value::Text(message.exchange)])) {
+        let mut headers =
+            properties.headers.unwrap_or_default().without(&replaced).with(HISTORY, Value::Array(&records));
+        for (name, value) in
+            summaries.iter().flat_map(|names| names.iter().zip([queue, reason, Value::Text(message.exchange)]))
+        {
             headers = headers.with(name, value);
         }
         let routing_key = self.routing_key.unwrap_or(message.routing_key);
@@ -74,13 +78,17 @@ impl Death<'_> {
     }
 
     fn record(&self, message: Message<'_>, properties: &Properties<'_>) -> TableBuilder {
-        let keys = Value::array_of([message.routing_key].into_iter().chain(properties.copy_keys("CC")).map(Value::Text));
+        let keys =
+            Value::array_of([message.routing_key].into_iter().chain(properties.copy_keys("CC")).map(Value::Text));
         let record = TableBuilder::default()
             .with("queue", Value::Text(self.queue.as_bytes()))
             .with("reason", self.reason.value())
             .with("time", Value::Timestamp(self.time_ms / 1000))
             .with("exchange", Value::Text(message.exchange))
             .with("routing-keys", Value::Array(&keys));
-        properties.expiration.into_iter().fold(record, |record, ttl| record.with("original-expiration", Value::Text(ttl)))
+        properties
+            .expiration
+            .into_iter()
+            .fold(record, |record, ttl| record.with("original-expiration", Value::Text(ttl)))
     }
 }

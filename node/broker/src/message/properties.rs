@@ -75,7 +75,9 @@ impl<'a> Properties<'a> {
         put(4, self.headers.map(Table::as_bytes));
         put(0, self.delivery_mode.as_ref().map(std::slice::from_ref));
         put(0, self.priority.as_ref().map(std::slice::from_ref));
-        [self.correlation_id, self.reply_to, self.expiration, self.message_id].into_iter().for_each(|text| put(1, text));
+        [self.correlation_id, self.reply_to, self.expiration, self.message_id]
+            .into_iter()
+            .for_each(|text| put(1, text));
         put(0, self.timestamp.map(u64::to_be_bytes).as_ref().map(|bytes| &bytes[..]));
         [self.kind, self.user_id, self.app_id, self.cluster_id].into_iter().for_each(|text| put(1, text));
         out[start..start + 2].copy_from_slice(&flags.to_be_bytes());

@@ -44,7 +44,9 @@ impl<'a> Properties<'a> {
             } else if name == DELIVERY_TIME.as_bytes() {
                 if moment_ms(value).is_none() {
                     let expected = "milliseconds since 1970";
-                    return refuse(format!("invalid message: header '{DELIVERY_TIME}' takes {expected}, not '{value}'"));
+                    return refuse(format!(
+                        "invalid message: header '{DELIVERY_TIME}' takes {expected}, not '{value}'"
+                    ));
                 }
                 is_marked = true;
             }

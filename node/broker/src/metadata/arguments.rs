@@ -29,8 +29,11 @@ pub(super) fn check_for_queue(queue: Resource<'_>, kind: QueueKind, arguments: T
             return Err(queue.invalid_argument(key.argument, format_args!("not for a {kind} queue")));
         }
     }
-    let needs = [("x-dead-letter-routing-key", "x-dead-letter-exchange"), ("x-delayed-retry-type", "x-delayed-retry-min")];
-    let is_on = |name: &str| arguments.get(name).is_some_and(|value| !name.ends_with("type") || value != Value::Text(b"disabled"));
+    let needs =
+        [("x-dead-letter-routing-key", "x-dead-letter-exchange"), ("x-delayed-retry-type", "x-delayed-retry-min")];
+    let is_on = |name: &str| {
+        arguments.get(name).is_some_and(|value| !name.ends_with("type") || value != Value::Text(b"disabled"))
+    };
     match needs.into_iter().find(|(name, needed)| is_on(name) && !is_on(needed)) {
         Some((name, needed)) => Err(queue.invalid_argument(name, format_args!("it needs '{needed}'"))),
         None => Ok(()),
@@ -80,7 +83,8 @@ impl ConsumerArguments {
         const UNFILTERED: &str = "x-stream-match-unfiltered";
         let foreign = if kind == QueueKind::Stream { &["x-priority"][..] } else { &[OFFSET, FILTER, UNFILTERED] };
         // Some clients send a priority of 0 to every queue.
-        let is_set = |name: &&&str| arguments.get(name).is_some_and(|value| **name == OFFSET || value != Value::Integer(0));
+        let is_set =
+            |name: &&&str| arguments.get(name).is_some_and(|value| **name == OFFSET || value != Value::Integer(0));
         if let Some(name) = foreign.iter().find(is_set) {
             return Err(queue.invalid_argument(name, format_args!("not for a {kind} queue")));
         }

@@ -65,7 +65,18 @@ pub struct QueueDefinition {
 impl QueueDefinition {
     pub fn durable(name: Name, kind: QueueKind) -> Self {
         let (id, placement, arguments, policies) = Default::default();
-        Self { id, placement, name, kind, durable: true, auto_delete: false, owner: None, arguments, holds_for: None, policies }
+        Self {
+            id,
+            placement,
+            name,
+            kind,
+            durable: true,
+            auto_delete: false,
+            owner: None,
+            arguments,
+            holds_for: None,
+            policies,
+        }
     }
 
     /// Whether it was declared without `x-queue-type`.
@@ -144,9 +155,17 @@ pub(super) const HASH_PROPERTY: &str = "hash-property";
 
 impl ExchangeKind {
     pub fn parse(name: &[u8]) -> Result<Self, Refusal> {
-        let known = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::LocalRandom, Self::Delayed]
-            .into_iter()
-            .find(|kind| kind.name().as_bytes() == name);
+        let known = [
+            Self::Direct,
+            Self::Fanout,
+            Self::Topic,
+            Self::Headers,
+            Self::ConsistentHash,
+            Self::LocalRandom,
+            Self::Delayed,
+        ]
+        .into_iter()
+        .find(|kind| kind.name().as_bytes() == name);
         known.ok_or_else(|| {
             Code::PreconditionFailed.because(format!("unknown exchange type '{}'", String::from_utf8_lossy(name)))
         })
@@ -228,7 +247,8 @@ impl ExchangeDefinition {
         exchange.require_same("durable", received.durable, self.durable)?;
         exchange.require_same("internal", received.internal, self.internal)?;
         exchange.require_same("auto_delete", received.auto_delete, self.auto_delete)?;
-        let compared = [ALTERNATE_EXCHANGE].into_iter().chain((self.kind == ExchangeKind::Delayed).then_some(DELAYED_TYPE));
+        let compared =
+            [ALTERNATE_EXCHANGE].into_iter().chain((self.kind == ExchangeKind::Delayed).then_some(DELAYED_TYPE));
         arguments::check_equivalent(exchange, compared, &received.arguments, &self.arguments)
     }
 }

@@ -33,7 +33,8 @@ pub struct Exchange {
 
 impl Exchange {
     pub(super) fn new(definition: ExchangeDefinition) -> Self {
-        let (routing_kind, (by_key, topics)) = (definition.routing_kind().unwrap_or(ExchangeKind::Direct), Default::default());
+        let (routing_kind, (by_key, topics)) =
+            (definition.routing_kind().unwrap_or(ExchangeKind::Direct), Default::default());
         Self { definition: Arc::new(definition), alternate: None, routing_kind, by_key, topics }
     }
 

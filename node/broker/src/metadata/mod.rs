@@ -30,8 +30,8 @@ pub use definitions::*;
 pub use exchange::Exchange;
 use placement::Loads;
 pub use placement::Placement;
-pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use policy::{ApplyTo, Author, Policy};
+pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use routing::{Journey, Origin};
 pub use rules::{DeadLettering, Overflow, Retry, Rules};
 pub use vhost::Vhost;
@@ -191,7 +191,8 @@ impl Metadata {
         while let Some(exchange) = self.vhost_mut(vhost)?.unsettled_holders.pop() {
             let (name, found) = (vhost::holder_name(&exchange), self.vhost_mut(vhost)?.exchanges.get(&exchange));
             if found.is_some_and(|found| found.definition.kind == ExchangeKind::Delayed) {
-                let holder = QueueDefinition { holds_for: Some(exchange), ..QueueDefinition::durable(name, QueueKind::Quorum) };
+                let holder =
+                    QueueDefinition { holds_for: Some(exchange), ..QueueDefinition::durable(name, QueueKind::Quorum) };
                 self.change(source, vhost, Change::DeclareQueue(holder), effects)?;
             } else {
                 self.delete_queue(vhost, &name, effects);

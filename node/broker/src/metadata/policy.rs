@@ -110,7 +110,10 @@ impl Policies {
 
     /// The one of highest priority, and of those the first by name.
     pub(super) fn choose(&self, name: &str, kind: Option<QueueKind>) -> Option<Arc<Policy>> {
-        let matching = self.0.values().filter(|(policy, pattern)| policy.concerns(kind) && pattern.is_match(name).unwrap_or(false));
+        let matching = self
+            .0
+            .values()
+            .filter(|(policy, pattern)| policy.concerns(kind) && pattern.is_match(name).unwrap_or(false));
         matching.map(|(policy, _)| policy).min_by_key(|policy| Reverse(policy.priority)).cloned()
     }
 }

@@ -83,7 +83,9 @@ impl<'a> Journey<'a> {
                 Target::Exchange(name) => waiting.extend((**name != *first && seen.insert(&**name)).then_some(&**name)),
             };
             match vhost.exchanges.get(name) {
-                Some(exchange) if self.must_wait_at(exchange) => queues.extend(vhost.holder_of(name).map(|queue| queue.id)),
+                Some(exchange) if self.must_wait_at(exchange) => {
+                    queues.extend(vhost.holder_of(name).map(|queue| queue.id))
+                }
                 Some(exchange) => {
                     let mut is_routed = false;
                     exchange.route(self, |target| {

@@ -96,7 +96,8 @@ fn natural(value: Value<'_>) -> Option<u64> {
 
 impl QueueDefinition {
     pub fn rules(&self) -> Rules {
-        let [policy, operator] = self.policies.each_ref().map(|policy| policy.as_ref().map_or(&[][..], |policy| &policy.definition));
+        let [policy, operator] =
+            self.policies.each_ref().map(|policy| policy.as_ref().map_or(&[][..], |policy| &policy.definition));
         let sources = Sources([&self.arguments[..], policy, operator].map(Table::stored));
         let (is_quorum, max_length) = (self.kind == QueueKind::Quorum, sources.least("x-max-length"));
         let max_bytes = match self.kind {
@@ -105,7 +106,8 @@ impl QueueDefinition {
             }
             _ => sources.least("x-max-length-bytes"),
         };
-        let overflow = if is_quorum { sources.policy_first("x-overflow") } else { sources.argument_first("x-overflow") };
+        let overflow =
+            if is_quorum { sources.policy_first("x-overflow") } else { sources.argument_first("x-overflow") };
         let overflow = match overflow.and_then(Value::text) {
             Some(b"reject-publish") => Overflow::Reject,
             Some(b"reject-publish-dlx") => Overflow::RejectAndDeadLetter,
@@ -121,7 +123,8 @@ impl QueueDefinition {
         });
         let has_default_limit = is_quorum && sources.values("x-delivery-limit").next().is_none();
         let members = |value| natural(value).and_then(|count| usize::try_from(count).ok());
-        let initial_members = sources.policy_first("x-initial-cluster-size").or(sources.policy_first("x-quorum-initial-group-size"));
+        let initial_members =
+            sources.policy_first("x-initial-cluster-size").or(sources.policy_first("x-quorum-initial-group-size"));
         Rules {
             message_ttl_ms: sources.least("x-message-ttl"),
             expires_ms: sources.least("x-expires"),
@@ -135,10 +138,15 @@ impl QueueDefinition {
             has_single_active_consumer: sources.argument_first("x-single-active-consumer") == Some(Value::Bool(true)),
             consumer_timeout_ms: sources.least("x-consumer-timeout"),
             max_age_ms: sources.policy_first("x-max-age").and_then(interval_ms),
-            segment_bytes: sources.policy_first("x-stream-max-segment-size-bytes").and_then(natural).unwrap_or(DEFAULT_SEGMENT_BYTES),
+            segment_bytes: sources
+                .policy_first("x-stream-max-segment-size-bytes")
+                .and_then(natural)
+                .unwrap_or(DEFAULT_SEGMENT_BYTES),
             initial_members: initial_members.and_then(members),
             target_members: sources.values(TARGET_SIZE).filter_map(members).max(),
-            balances_leader: sources.policy_first("x-queue-leader-locator").map(|locator| locator != Value::Text(b"client-local")),
+            balances_leader: sources
+                .policy_first("x-queue-leader-locator")
+                .map(|locator| locator != Value::Text(b"client-local")),
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Author, Binding, ExchangeDefinition, Metadata, Policy, QueueDefinition, QueueId, QueueKind, Roster, User, Vhost};
+use super::{
+    Author, Binding, ExchangeDefinition, Metadata, Policy, QueueDefinition, QueueId, QueueKind, Roster, User, Vhost,
+};
 use crate::{Name, Refusal, Unreadable, from_cbor, to_cbor};
 
 #[derive(Serialize, Deserialize)]

@@ -33,7 +33,8 @@ impl Vhost {
     pub(super) fn new(name: Name, exchanges: impl IntoIterator<Item = ExchangeDefinition>) -> Self {
         let (queues, bindings, names, policies) = Default::default();
         let (default_queue_kind, unsettled_holders) = Default::default();
-        let exchanges = exchanges.into_iter().map(|exchange| (exchange.name.clone(), Exchange::new(exchange))).collect();
+        let exchanges =
+            exchanges.into_iter().map(|exchange| (exchange.name.clone(), Exchange::new(exchange))).collect();
         Self { name, exchanges, queues, bindings, names, policies, default_queue_kind, unsettled_holders }
     }
 
@@ -51,7 +52,8 @@ impl Vhost {
 
     /// With the policies that apply to it now.
     pub(super) fn governed(&self, queue: QueueDefinition) -> QueueDefinition {
-        let choose = |policies: &Policies| policies.choose(&queue.name, Some(queue.kind)).filter(|_| queue.holds_for.is_none());
+        let choose =
+            |policies: &Policies| policies.choose(&queue.name, Some(queue.kind)).filter(|_| queue.holds_for.is_none());
         QueueDefinition { policies: self.policies.each_ref().map(choose), ..queue }
     }
 
@@ -62,7 +64,8 @@ impl Vhost {
     fn govern_exchange(&mut self, name: &str) {
         let policy = self.policies(Author::User).choose(name, None);
         let Some(exchange) = self.exchanges.get_mut(name) else { return };
-        let sources = [&exchange.definition.arguments].into_iter().chain(policy.as_ref().map(|policy| &policy.definition));
+        let sources =
+            [&exchange.definition.arguments].into_iter().chain(policy.as_ref().map(|policy| &policy.definition));
         let alternate = sources.filter_map(|fields| Table::stored(fields).get(ALTERNATE_EXCHANGE)?.text()).next();
         exchange.alternate = alternate.map(|name| String::from_utf8_lossy(name).into());
     }
@@ -149,7 +152,9 @@ impl Vhost {
             Destination::Exchange(name) => (Target::Exchange(self.exchange(name)?.definition.name.clone()), None),
         };
         if is_local_random && kind != Some(QueueKind::Classic) {
-            return Err(Code::PreconditionFailed.because("only classic queues can be bound to an x-local-random exchange"));
+            return Err(
+                Code::PreconditionFailed.because("only classic queues can be bound to an x-local-random exchange")
+            );
         }
         self.exchanges.get_mut(&binding.source).expect("checked above").bind(binding.clone(), target)?;
         self.bindings.insert_mut(binding);

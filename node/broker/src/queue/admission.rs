@@ -58,7 +58,9 @@ impl Queue {
             let pending = &mut self.lead.pending;
             let refused = match *sender {
                 // It gets its answer again, once all that came before it is committed.
-                Some(sender) if !pending.serials.advance(sender, receipt.batch) => pending.refusals.get(sender, receipt.batch),
+                Some(sender) if !pending.serials.advance(sender, receipt.batch) => {
+                    pending.refusals.get(sender, receipt.batch)
+                }
                 _ => {
                     let refused = self.admit_blocks(blocks, room.as_mut(), &mut delayed);
                     sender.iter().for_each(|sender| self.note_outcome(*sender, receipt.batch, &refused));
@@ -113,7 +115,8 @@ impl Queue {
         let (mut length, mut body_bytes) = (lead.delays.len(), 0);
         if wanted.0 == 0 || wanted.1 == 0 {
             length += waiting.saturating_sub(if wanted.1 == 0 { 0 } else { count });
-            body_bytes = loads().map(|load| load.body_bytes).sum::<u64>() + lead.contents.scale.as_ref().map_or(0, |scale| scale.bytes);
+            body_bytes = loads().map(|load| load.body_bytes).sum::<u64>()
+                + lead.contents.scale.as_ref().map_or(0, |scale| scale.bytes);
         }
         if self.insists() {
             length += lead.dead.len() + lead.forwarder.len();
@@ -132,7 +135,8 @@ impl Queue {
         let (mut refused, mut position) = (Vec::new(), 0);
         let (is_short_lived, is_holder) = (!self.definition.outlives_restart(), self.definition.holds_for.is_some());
         for block in blocks {
-            let is_transient = is_short_lived || block.traits.is_transient && self.definition.kind == QueueKind::Classic;
+            let is_transient =
+                is_short_lived || block.traits.is_transient && self.definition.kind == QueueKind::Classic;
             let traits = Traits { is_transient, form: Form::Plain };
             let is_marked = block.traits.form == Form::Marked || is_holder;
             if self.stream.is_some() || room.is_none() && !is_marked {

@@ -69,7 +69,8 @@ impl Queue {
         }
         lead.delays.plan();
         let moving = lead.pending.in_flight.iter().filter(|entry| !entry.moved.is_empty()).count();
-        let may_merge = moving < MERGING_ENTRIES_IN_FLIGHT || lead.draft.bytes > 0 && moving < 4 * MERGING_ENTRIES_IN_FLIGHT;
+        let may_merge =
+            moving < MERGING_ENTRIES_IN_FLIGHT || lead.draft.bytes > 0 && moving < 4 * MERGING_ENTRIES_IN_FLIGHT;
         if may_merge { lead.delays.merge(&mut lead.draft, turn) } else { Ok(()) }
     }
 
@@ -101,7 +102,9 @@ impl Queue {
             self.lead.forwarder.send(forwarding, &mut self.lead.draft.released, turn);
             if !self.lead.dead.is_empty() && self.lead.forwarder.has_room() || self.definition.holds_for.is_some() {
                 // Letters with nowhere to go have made room, and no answer will bring another turn.
-                turn.wake_at((!self.lead.forwarder.awaits_answers() && self.lead.forwarder.len() == 0).then_some(turn.now_ms));
+                turn.wake_at(
+                    (!self.lead.forwarder.awaits_answers() && self.lead.forwarder.len() == 0).then_some(turn.now_ms),
+                );
             }
         }
     }

@@ -93,7 +93,9 @@ impl Consumers {
     /// Fails if an exclusive consumer would have company.
     pub fn add(&mut self, channel: ChannelId, consumption: Consumption, start: u64) -> Result<(), ()> {
         let Consumption { subscription, rank, unsettled, undrained_bytes, allowance, is_being_recalled } = consumption;
-        if subscription.is_exclusive && self.has_single_active || self.all.values().next().is_some_and(|other| other.is_exclusive || subscription.is_exclusive) {
+        if subscription.is_exclusive && self.has_single_active
+            || self.all.values().next().is_some_and(|other| other.is_exclusive || subscription.is_exclusive)
+        {
             return Err(());
         }
         let consumer = Consumer {
@@ -122,7 +124,8 @@ impl Consumers {
     pub fn remove(&mut self, channels: RangeInclusive<ChannelId>, only: Option<ConsumerId>) -> bool {
         let ids = only.map_or((ConsumerId(0), ConsumerId(u64::MAX)), |id| (id, id));
         let keys = (*channels.start(), ids.0)..=(*channels.end(), ids.1);
-        let removed: Vec<u64> = self.all.extract_if(keys.clone(), |_, _| true).map(|(_, gone)| gone.unsettled).collect();
+        let removed: Vec<u64> =
+            self.all.extract_if(keys.clone(), |_, _| true).map(|(_, gone)| gone.unsettled).collect();
         if !removed.is_empty() {
             self.unsettled -= removed.iter().sum::<u64>();
             self.lines.values_mut().for_each(|line| line.retain(|key| !keys.contains(key)));
@@ -135,7 +138,8 @@ impl Consumers {
     }
 
     fn choose_active(&mut self, candidates: Vec<Key>) {
-        let standing = |key: &Key| self.all.get(key).map(|it| (Reverse(it.priority * i64::from(self.ranks_by_priority)), it.rank));
+        let standing =
+            |key: &Key| self.all.get(key).map(|it| (Reverse(it.priority * i64::from(self.ranks_by_priority)), it.rank));
         let best = candidates.into_iter().filter(|_| self.has_single_active).min_by_key(standing);
         let before = std::mem::replace(&mut self.active, best);
         if before != best {

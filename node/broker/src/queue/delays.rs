@@ -45,7 +45,8 @@ impl Run {
     }
 
     fn pop(&mut self, shelf: &dyn Shelf) -> Result<Messages, Wait> {
-        let message = self.reader.take(self.waiting.min().ok_or(Wait::ForBlock)?, &self.waiting, (1, usize::MAX), shelf)?;
+        let message =
+            self.reader.take(self.waiting.min().ok_or(Wait::ForBlock)?, &self.waiting, (1, usize::MAX), shelf)?;
         self.waiting.remove(message.first);
         self.first_due_ms = None;
         Ok(message)
@@ -160,7 +161,9 @@ impl Delays {
     /// Drops empty runs, and begins the merges that are due.
     pub fn plan(&mut self) {
         let runs = &mut self.runs;
-        for Merge { inputs, output, .. } in self.merges.extract_if(.., |merge| merge.inputs.iter().all(|id| runs[id].len() == 0)).collect::<Vec<_>>() {
+        for Merge { inputs, output, .. } in
+            self.merges.extract_if(.., |merge| merge.inputs.iter().all(|id| runs[id].len() == 0)).collect::<Vec<_>>()
+        {
             inputs.into_iter().chain([output]).for_each(|id| runs.entry(id).or_default().is_merging = false);
         }
         runs.retain(|_, run| run.is_merging || run.len() > 0);

@@ -48,13 +48,16 @@ impl Queue {
         self.lead.fresh_from = self.last_batch.end;
         let expired = self.expire(turn.rested());
         let _ = self.lead.contents.scale.as_mut().map(|scale| scale.weigh(turn.rested()));
-        let trimmed = self.trim(turn.rested());
-        served.and_then(|()| self.serve_gets(turn.rested(), outbox)).and(expired).and(trimmed)
+        // What has expired makes room first, and may also stand behind what was dropped.
+        let trimmed = expired.and_then(|()| self.trim(turn.rested())).and_then(|()| self.expire(turn));
+        served.and_then(|()| self.serve_gets(turn.rested(), outbox)).and(trimmed)
     }
 
     /// A get must not see what a limit is about to drop.
     fn serve_gets(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
-        while let Some(&channel) = self.lead.pending.gets.front().filter(|_| self.excess() == 0 && !self.is_being_weighed()) {
+        while let Some(&channel) =
+            self.lead.pending.gets.front().filter(|_| self.excess() == 0 && !self.is_being_weighed())
+        {
             let answer = match self.check_out(channel, (1, usize::MAX), turn)? {
                 Some(parcel) => Answer::Got { parcel, remaining: self.lead.contents.ready_count() },
                 None => Answer::Empty,
@@ -85,7 +88,12 @@ impl Queue {
     }
 
     /// Hands the first ready messages to `channel`. Those that outlive a restart must lie below their lane's horizon.
-    fn check_out(&mut self, channel: ChannelId, room: (u64, usize), turn: &mut Turn<'_>) -> Result<Option<Parcel>, Wait> {
+    fn check_out(
+        &mut self,
+        channel: ChannelId,
+        room: (u64, usize),
+        turn: &mut Turn<'_>,
+    ) -> Result<Option<Parcel>, Wait> {
         while let Some((level, first, count)) = self.lead.contents.head() {
             if self.rescue_delayed(level, turn)? {
                 continue;
@@ -111,7 +119,8 @@ impl Queue {
             count = count.min(end - first).min(block.count.into());
             let is_redelivered = was_delivered || level == RETRIED;
             if is_redelivered && !returns.is_empty() {
-                count = (first..first + count).take_while(|number| returns.key_of(*number) == delivery_count).count() as u64;
+                count = (first..first + count).take_while(|number| returns.key_of(*number) == delivery_count).count()
+                    as u64;
             }
             let messages = self.lead.contents.take(level, (count, room.1), turn.shelf)?;
             let lane = self.lead.contents.lane(level);

@@ -53,7 +53,10 @@ impl Forwarding<'_> {
             Some(reason) => {
                 let DeadLettering { exchange, routing_key, .. } = self.dead_lettering?;
                 let (queue, time_ms, routing_key) = (&*self.source.name, turn.now_ms, routing_key.as_deref());
-                (Death { queue, reason, time_ms, exchange, routing_key }.letter_for(message), String::from_utf8_lossy(exchange))
+                (
+                    Death { queue, reason, time_ms, exchange, routing_key }.letter_for(message),
+                    String::from_utf8_lossy(exchange),
+                )
             }
             None => (message.after_delay(), self.source.holds_for.as_deref()?.into()),
         };
@@ -86,7 +89,10 @@ impl Forwarder {
 
     pub fn push(&mut self, number: u64, item: &[u8], reason: Option<Reason>) {
         self.bytes += item.len() + OVERHEAD_BYTES;
-        self.letters.insert(number, Letter { item: item.to_vec(), reason, taken_by: Vec::new(), awaited: 0, has_failed: false });
+        self.letters.insert(
+            number,
+            Letter { item: item.to_vec(), reason, taken_by: Vec::new(), awaited: 0, has_failed: false },
+        );
         self.unsent.push_back(number);
     }
 

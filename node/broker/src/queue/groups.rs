@@ -111,7 +111,8 @@ impl<K: Serialize> Serialize for Groups<K> {
 
 impl<'de, K: Ord + Deserialize<'de>> Deserialize<'de> for Groups<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decode = |(key, bytes): (K, Bytes)| Ok((key, Numbers::deserialize_from(&bytes[..]).map_err(D::Error::custom)?));
+        let decode =
+            |(key, bytes): (K, Bytes)| Ok((key, Numbers::deserialize_from(&bytes[..]).map_err(D::Error::custom)?));
         BTreeMap::deserialize(deserializer)?.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
     }
 }

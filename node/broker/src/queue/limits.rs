@@ -38,19 +38,29 @@ impl Queue {
     }
 
     /// How many of the first `count` messages from `first` on may be delivered before one that has expired.
-    pub(super) fn count_unexpired(&mut self, level: Level, first: u64, count: u64, turn: &Turn<'_>) -> Result<u64, Wait> {
+    pub(super) fn count_unexpired(
+        &mut self,
+        level: Level,
+        first: u64,
+        count: u64,
+        turn: &Turn<'_>,
+    ) -> Result<u64, Wait> {
         let (lifetimes, fresh_from) = (self.lifetimes(first), self.lead.fresh_from);
         let rest = self.lead.contents.lane(level).reader.seek(first, turn.shelf)?;
         let Some(lifetimes) = lifetimes else { return Ok(count) };
         let deadlines = lifetimes.deadlines(rest).take(count.try_into().unwrap_or(usize::MAX));
-        Ok(deadlines.take_while(|(number, deadline_ms)| *number >= fresh_from || turn.now_ms < *deadline_ms).count() as u64)
+        Ok(deadlines.take_while(|(number, deadline_ms)| *number >= fresh_from || turn.now_ms < *deadline_ms).count()
+            as u64)
     }
 
     /// Takes expired messages from the head of a lane, as far as one block goes. Returns whether there were any.
     pub(super) fn expire_some(&mut self, level: Level, turn: &mut Turn<'_>) -> Result<bool, Wait> {
         let first = self.lead.contents.lane(level).ready.min().filter(|first| *first < self.lead.fresh_from);
-        let Some((first, lifetimes)) = first.and_then(|first| Some((first, self.lifetimes(first)?))) else { return Ok(false) };
-        let (fresh_from, has_readers, lane) = (self.lead.fresh_from, self.has_readers(), self.lead.contents.lane(level));
+        let Some((first, lifetimes)) = first.and_then(|first| Some((first, self.lifetimes(first)?))) else {
+            return Ok(false);
+        };
+        let (fresh_from, has_readers, lane) =
+            (self.lead.fresh_from, self.has_readers(), self.lead.contents.lane(level));
         let deadline_ms = match lane.known_deadline.filter(|(number, _)| *number == first) {
             Some((_, deadline_ms)) => deadline_ms,
             None => lifetimes.deadlines(lane.reader.seek(first, turn.shelf)?).next().map_or(NEVER, |(_, ms)| ms),
@@ -123,7 +133,8 @@ impl Queue {
         if rules.overflow != Overflow::DropHead {
             return 0;
         }
-        let is_too_heavy = contents.scale.as_ref().zip(rules.max_bytes).is_some_and(|(scale, limit)| scale.bytes > limit);
+        let is_too_heavy =
+            contents.scale.as_ref().zip(rules.max_bytes).is_some_and(|(scale, limit)| scale.bytes > limit);
         rules.max_length.map_or(0, |limit| contents.ready_count().saturating_sub(limit)).max(is_too_heavy.into())
     }
 

@@ -40,8 +40,12 @@ pub enum StreamStart {
     Next,
     Offset(u64),
     /// The first message stored at or after this time, or this long ago.
-    Time { ms: u64 },
-    Age { ms: u64 },
+    Time {
+        ms: u64,
+    },
+    Age {
+        ms: u64,
+    },
 }
 
 /// Which of a stream's messages a reader wants, by their `x-stream-filter-value` header.

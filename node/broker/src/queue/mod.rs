@@ -176,7 +176,11 @@ impl Queue {
         self.ledger.keep_only(&live);
         let (ledger, end) = (&self.ledger, last_batch.end);
         self.lead = Lead {
-            pending: Pending { serials: ledger.serials.clone(), refusals: ledger.refusals.clone(), ..Pending::default() },
+            pending: Pending {
+                serials: ledger.serials.clone(),
+                refusals: ledger.refusals.clone(),
+                ..Pending::default()
+            },
             draft: Draft::starting_at(end),
             delays: Delays::new(ledger),
             returns: ledger.returns.clone(),

@@ -98,7 +98,8 @@ impl Queue {
         }
         let Some(InFlight { notices, changes, moved, is_purged, .. }) = self.lead.pending.in_flight.pop_front() else {
             let levels = self.ledger.levels.iter().map(|(level, _)| level).chain([NORMAL]);
-            let lost = || Ok(Ledger { horizons: levels.map(|level| (level, messages.end)).collect(), ..Ledger::default() });
+            let lost =
+                || Ok(Ledger { horizons: levels.map(|level| (level, messages.end)).collect(), ..Ledger::default() });
             let changes = command.map_or_else(lost, Ledger::decode)?;
             self.ledger.apply(&changes, released);
             return Ok(());

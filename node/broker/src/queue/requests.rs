@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::returns::Return;
-use super::{Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender, Unproposed};
+use super::{
+    Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender, Unproposed,
+};
 use crate::message::Reason;
 use crate::metadata::QueueKind;
 use crate::{Code, Refusal, Resource};
@@ -109,10 +111,7 @@ impl Queue {
         for (channel, held) in holdings.held {
             let channel = ChannelId { visit, ..channel };
             // The group was forced to go on without these, and their numbers will be given to other messages.
-            if self.lead.was_forced
-                && self.phase == Phase::Gathering
-                && held.max() >= Some(self.lead.fresh_from)
-            {
+            if self.lead.was_forced && self.phase == Phase::Gathering && held.max() >= Some(self.lead.fresh_from) {
                 severed.insert(channel);
                 outbox.push((channel, Notice::Severed(self.definition.id)));
             } else {

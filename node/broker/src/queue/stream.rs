@@ -111,7 +111,10 @@ impl Queue {
         if self.phase == Phase::Serving {
             self.retain(turn);
         }
-        let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following)) else { return };
+        let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))
+        else {
+            return;
+        };
         while let Some(search) = self.lead.pending.searches.front_mut()
             && let Ok(offset) = stream.narrow(search, turn)
         {
@@ -147,8 +150,11 @@ impl Queue {
             return;
         }
         let total_bytes = || self.ledger.extents.values().map(|extent| extent.bytes).sum::<u64>();
-        let is_open = |(_, extent): &(u64, Extent)| extent.bytes < self.rules.segment_bytes || extent.bytes < total_bytes() / MAX_EXTENTS;
-        let (first, Extent { bytes, .. }) = lead.last_extent.filter(is_open).unwrap_or((lead.draft.numbers.start, Extent::default()));
+        let is_open = |(_, extent): &(u64, Extent)| {
+            extent.bytes < self.rules.segment_bytes || extent.bytes < total_bytes() / MAX_EXTENTS
+        };
+        let (first, Extent { bytes, .. }) =
+            lead.last_extent.filter(is_open).unwrap_or((lead.draft.numbers.start, Extent::default()));
         let extent = Extent { bytes: bytes + lead.draft.bytes as u64, last_time_ms: self.now_ms };
         lead.last_extent = Some((first, extent));
         lead.draft.changes.extents.insert(first, extent);
@@ -157,7 +163,9 @@ impl Queue {
     /// As in RabbitMQ, whole extents go, and never the last.
     fn retain(&mut self, turn: &mut Turn<'_>) {
         let (rules, lead) = (&self.rules, &mut self.lead);
-        let Some(stream) = self.stream.as_mut().filter(|_| rules.max_bytes.or(rules.max_age_ms).is_some()) else { return };
+        let Some(stream) = self.stream.as_mut().filter(|_| rules.max_bytes.or(rules.max_age_ms).is_some()) else {
+            return;
+        };
         let extents = || self.ledger.extents.range(lead.trimmed_end..);
         let (mut bytes, mut end) = (extents().map(|(_, extent)| extent.bytes).sum::<u64>(), None);
         for ((_, extent), (next, _)) in extents().zip(extents().skip(1)) {

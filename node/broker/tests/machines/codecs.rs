@@ -1,7 +1,8 @@
 //! Field tables, properties and blocks.
 
 use leveret_broker::message::{
-    BLOCK_BYTES, BlockBuilder, MAX_TABLE_DEPTH, Malformed, Message, Messages, Properties, Table, TableBuilder, Value,
+    BLOCK_BYTES, BlockBuilder, MAX_TABLE_DEPTH, Malformed, Message, Messages, Properties, Table, TableBuilder, Traits,
+    Value,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -240,16 +241,16 @@ proptest! {
         let sent: Vec<_> =
             (0..).zip(sent).map(|(fill, (bytes, is_transient))| (vec![fill; bytes], is_transient)).collect();
         let mut builder = BlockBuilder::default();
-        sent.iter().for_each(|(item, is_transient)| builder.push(item, *is_transient, 0));
+        sent.iter().for_each(|(item, is_transient)| builder.push(item, Traits { is_transient: *is_transient, ..Traits::default() }, 0));
 
         let mut taken = Vec::new();
         for block in builder.finish() {
             prop_assert!(block.count == 1 || block.bytes.len() <= BLOCK_BYTES);
-            let mut rest = Messages { first: taken.len() as u64, block };
+            let mut rest = Messages { first: taken.len() as u64, time_ms: 0, block };
             while rest.block.count > 0 {
                 let front = rest.take_front(count, max_bytes);
                 prop_assert!(front.first == taken.len() as u64 && (1..=count).contains(&front.block.count.into()));
-                taken.extend(front.items().map(|item| (item.to_vec(), front.block.is_transient)));
+                taken.extend(front.items().map(|item| (item.to_vec(), front.block.traits.is_transient)));
             }
         }
         prop_assert!(taken == sent);

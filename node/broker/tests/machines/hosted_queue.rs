@@ -1,4 +1,4 @@
-//! A classic queue on a log in memory, which commits, reads and crashes when a test says so.
+//! A queue on a log in memory, which commits, reads and crashes when a test says so.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -6,7 +6,14 @@ use std::sync::Arc;
 
 use leveret_broker::Numbers;
 use leveret_broker::message::Messages;
-use leveret_broker::queue::{Outbox, Proposal, Queue, Shelf};
+use leveret_broker::metadata::{Change, Metadata, QueueDefinition};
+use leveret_broker::queue::{Notice, Outbox, Proposal, Queue, Request, Shelf, Turn};
+use serde::Deserialize;
+
+use crate::metadata::{ORIGIN, VHOST, apply, founded, queue};
+
+/// The one other queue in its vhost.
+pub const NEIGHBOUR: &str = "dead";
 
 #[derive(Default)]
 pub struct MemoryLog {
@@ -14,7 +21,7 @@ pub struct MemoryLog {
     pub live: Numbers,
     pub transient: Numbers,
     pub last_batch: Range<u64>,
-    commands: Vec<Vec<u8>>,
+    commands: Vec<(Vec<u8>, Numbers)>,
     /// No block is in memory.
     pub is_cold: bool,
 }
@@ -24,29 +31,47 @@ impl Shelf for MemoryLog {
         assert!(self.live.contains(number), "message {number} is not in the log");
         self.blocks.range(..=number).next_back().map(|(_, block)| block.clone()).filter(|_| !self.is_cold)
     }
+
+    fn has_room(&self) -> bool {
+        true
+    }
 }
 
 pub struct HostedQueue {
     pub queue: Queue,
     pub log: MemoryLog,
     pub outbox: Outbox,
+    pub now_ms: u64,
+    /// When the queue wants its next turn.
+    pub next_turn_ms: Option<u64>,
+    /// The items that [`NEIGHBOUR`] has been sent.
+    pub forwarded: Vec<Vec<u8>>,
+    definition: Arc<QueueDefinition>,
+    metadata: Metadata,
     uncommitted: VecDeque<Proposal>,
 }
 
-fn new_queue(snapshot: &[u8]) -> Queue {
-    Queue::new("/".into(), Arc::new(crate::metadata::queue("q")), snapshot).unwrap()
-}
-
 impl HostedQueue {
-    pub fn new() -> Self {
-        let (queue, log) = (new_queue(&[]), MemoryLog::default());
-        let mut host = Self { queue, log, outbox: Outbox::new(), uncommitted: VecDeque::new() };
+    pub fn new(definition: QueueDefinition) -> Self {
+        let (definition, mut metadata) = (Arc::new(definition), founded());
+        apply(&mut metadata, Change::DeclareQueue(queue(NEIGHBOUR)));
+        let queue = Queue::new(VHOST.into(), definition.clone(), &[]).unwrap();
+        let (log, outbox, forwarded, uncommitted) = Default::default();
+        let mut host =
+            Self { queue, log, outbox, now_ms: 1, next_turn_ms: None, forwarded, definition, metadata, uncommitted };
         host.restart(true);
         host
     }
 
     pub fn take_turn(&mut self, are_settlements_overdue: bool) {
-        self.queue.dispatch(&self.log, &mut self.outbox);
+        let mut turn = Turn::new(&self.log, self.now_ms, self.metadata.vhost(VHOST), ORIGIN);
+        self.queue.dispatch(&mut turn, &mut self.outbox);
+        self.next_turn_ms = turn.next_turn_ms;
+        for (_, request) in turn.forwarded {
+            let Request::Publish { receipt, blocks } = request else { panic!("{request:?} was forwarded") };
+            self.forwarded.extend(blocks.iter().flat_map(|block| block.items().map(<[u8]>::to_vec)));
+            self.queue.forwarding_answered(Notice::Stored(receipt));
+        }
         self.uncommitted.extend(self.queue.proposal(are_settlements_overdue, true, &mut self.outbox));
     }
 
@@ -56,8 +81,8 @@ impl HostedQueue {
         let log = &mut self.log;
         let mut numbers = log.last_batch.end..log.last_batch.end;
         for block in blocks {
-            let messages = Messages { first: numbers.end, block };
-            if messages.block.is_transient {
+            let messages = Messages { first: numbers.end, time_ms: self.now_ms, block };
+            if messages.block.traits.is_transient {
                 log.transient.insert_range(messages.numbers());
             }
             numbers.end = messages.numbers().end;
@@ -65,24 +90,28 @@ impl HostedQueue {
             log.blocks.insert(messages.first, messages);
         }
         log.live.insert_range(numbers.clone());
-        log.live -= released;
-        log.commands.push(command.to_vec());
-        self.queue.apply(Some(&command), numbers.clone(), &Numbers::new(), &mut self.outbox).unwrap();
+        log.live -= &released;
+        self.queue.apply(Some(&command), numbers.clone(), &released, &mut self.outbox).unwrap();
+        log.commands.push((command.to_vec(), released));
         Some(numbers)
     }
 
-    /// As the log has it, not as the queue remembers it.
+    /// Of the lowest priority, as the log has it and not as the queue remembers it.
     pub fn committed_horizon(&self) -> u64 {
-        let horizon =
-            |command: &Vec<u8>| ciborium::from_reader::<BTreeMap<String, u64>, _>(&command[..]).unwrap()["horizon"];
-        self.log.commands.iter().rfind(|command| !command.is_empty()).map_or(0, horizon)
+        #[derive(Deserialize)]
+        struct Command {
+            horizons: BTreeMap<u16, u64>,
+        }
+        let horizon = |command: &[u8]| ciborium::from_reader::<Command, _>(command).ok()?.horizons.remove(&0);
+        self.log.commands.iter().rev().find_map(|(command, _)| horizon(command)).unwrap_or(0)
     }
 
     /// Loses what was not committed, and starts from a snapshot or by replaying every command.
     pub fn restart(&mut self, has_snapshot: bool) {
-        self.queue = new_queue(&if has_snapshot { self.queue.snapshot() } else { Default::default() });
-        for command in self.log.commands.iter().filter(|_| !has_snapshot) {
-            self.queue.apply(Some(command), 0..0, &Numbers::new(), &mut self.outbox).unwrap();
+        let snapshot = if has_snapshot { self.queue.snapshot() } else { Default::default() };
+        self.queue = Queue::new(VHOST.into(), self.definition.clone(), &snapshot).unwrap();
+        for (command, released) in self.log.commands.iter().filter(|_| !has_snapshot) {
+            self.queue.apply(Some(command), 0..0, released, &mut self.outbox).unwrap();
         }
         self.uncommitted.clear();
         self.log.live -= &self.log.transient;

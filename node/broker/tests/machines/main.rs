@@ -1,6 +1,7 @@
 //! Properties of the codecs and state machines. Seeds are fixed, so a failure replays exactly.
 
 mod codecs;
+mod features;
 mod hosted_queue;
 mod metadata;
 mod placement;

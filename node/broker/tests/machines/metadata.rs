@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use leveret_broker::message::Table;
+use leveret_broker::message::Message;
 use leveret_broker::metadata::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -11,7 +11,8 @@ use proptest::sample::select;
 
 use crate::seeded;
 
-const VHOST: &str = "/";
+pub const VHOST: &str = "/";
+pub const ORIGIN: Origin = Origin { node: 0, random: || 0 };
 const QUEUES: &[&str] = &["q1", "q2", "q3"];
 const EXCHANGES: &[&str] = &["x1", "x2", "x3"];
 const KEYS: &[&str] = &["a", "#"];
@@ -34,17 +35,7 @@ pub fn apply(metadata: &mut Metadata, change: Change) {
 }
 
 pub fn queue(name: &str) -> QueueDefinition {
-    let (id, name, kind) = (QueueId::default(), name.into(), QueueKind::Classic);
-    QueueDefinition {
-        id,
-        placement: Placement::default(),
-        name,
-        kind,
-        durable: true,
-        auto_delete: false,
-        owner: None,
-        arguments: Bytes::new(),
-    }
+    QueueDefinition::durable(name.into(), QueueKind::Classic)
 }
 
 fn exchange(name: &str, auto_delete: bool) -> ExchangeDefinition {
@@ -67,7 +58,8 @@ pub fn binding(source: &str, key: &str, destination: Destination) -> Binding {
 /// The queues reached, in order of declaration.
 pub fn route(metadata: &Metadata, exchange: &str, key: &str) -> Vec<String> {
     let (vhost, mut ids) = (metadata.vhost(VHOST).unwrap(), Vec::new());
-    vhost.route(exchange.as_bytes(), key.as_bytes(), Table::default, &mut ids).unwrap();
+    let message = Message { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), ..Message::default() };
+    Journey::new(vhost, ORIGIN, message).route(&mut ids).unwrap();
     let name = |id| vhost.queues().find(|queue| queue.id == id).expect("a route leads to a queue").name.to_string();
     ids.into_iter().map(name).collect()
 }
@@ -200,7 +192,7 @@ proptest! {
                     Effect::QueueCreated { definition, .. } => {
                         prop_assert!(issued.insert(definition.id) && live.insert(definition.id));
                     }
-                    Effect::QueueMoved { definition, .. } => prop_assert!(live.contains(&definition.id)),
+                    Effect::QueueChanged { definition, .. } => prop_assert!(live.contains(&definition.id)),
                     Effect::QueueDeleted(id) => prop_assert!(live.remove(&id)),
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use leveret_broker::message::BlockBuilder;
+use leveret_broker::message::{BlockBuilder, Traits};
 use leveret_broker::queue::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -66,7 +66,10 @@ impl Model {
             assert_eq!(item, number.to_be_bytes(), "message {number} has another's body");
             assert!(self.ready.remove(&number), "message {number} was not ready");
             assert!(holder.1.is_none_or(|id| self.has_room((holder.0, id))), "{holder:?} is over its prefetch");
-            assert!(parcel.messages.block.is_transient || number < horizon, "message {number} passed the horizon");
+            assert!(
+                parcel.messages.block.traits.is_transient || number < horizon,
+                "message {number} passed the horizon"
+            );
             let is_first_time = self.ever_delivered.insert(number);
             let is_right = parcel.is_redelivered != is_first_time || is_first_time && number < self.doubtful_end;
             assert!(is_right, "message {number} came with redelivered = {}", parcel.is_redelivered);
@@ -78,7 +81,8 @@ impl Model {
 
 impl Trial {
     fn run(steps: impl IntoIterator<Item = Step>) -> Self {
-        let mut trial = Self { host: HostedQueue::new(), model: Model::default(), consumers_added: 0 };
+        let mut trial =
+            Self { host: HostedQueue::new(crate::metadata::queue("q")), model: Model::default(), consumers_added: 0 };
         steps.into_iter().for_each(|step| trial.take(step));
         trial
     }
@@ -94,15 +98,16 @@ impl Trial {
                 let (first, mut blocks) = (model.published_end, BlockBuilder::default());
                 model.published_end += count;
                 model.unconfirmed.push_back(model.published_end);
-                (first..first + count).for_each(|number| blocks.push(&number.to_be_bytes(), is_transient, 0));
+                let traits = Traits { is_transient, ..Traits::default() };
+                (first..first + count).for_each(|number| blocks.push(&number.to_be_bytes(), traits, 0));
                 let receipt = Receipt { batch: first + count, bytes: 0 };
                 self.request(channel(9), Request::Publish { receipt, blocks: blocks.finish() });
             }
             Step::Consume { channel: number, prefetch } => {
                 self.consumers_added += 1;
-                let (id, start) = (ConsumerId(self.consumers_added), StreamStart::Next);
+                let id = ConsumerId(self.consumers_added);
                 model.consumers.insert((channel(number), id), prefetch);
-                let subscription = Subscription { id, prefetch, is_exclusive: false, is_metered: false, start };
+                let subscription = Subscription { id, prefetch, ..Subscription::default() };
                 self.request(channel(number), Request::Consume(subscription));
             }
             Step::Cancel(which) if !model.consumers.is_empty() => {
@@ -137,7 +142,7 @@ impl Trial {
         let chosen: Vec<_> = self.model.held.clone().into_iter().skip(skipped).take(count).collect();
         for (number, (from, consumer)) in chosen {
             let mut settlement = Settlement::default();
-            if requeue { &mut settlement.requeued } else { &mut settlement.removed }.push(number..number + 1);
+            if requeue { &mut settlement.declined } else { &mut settlement.removed }.push(number..number + 1);
             self.model.held.remove(&number);
             self.model.ready.extend(requeue.then_some(number));
             self.request(from, Request::Settle(consumer, settlement));

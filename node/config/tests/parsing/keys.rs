@@ -30,6 +30,7 @@ fn every_supported_key_reaches_its_field() {
         max_message_size: 1_000_000,
         connection_max: Some(1000),
         consumer_max_per_channel: Some(10),
+        consumer_timeout: Duration::from_secs(60),
         default_user: "ada".into(),
         default_pass: "s3#cret".into(),
         default_vhost: "café".into(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use leveret_broker::message::{Messages, Table};
 use leveret_broker::metadata::*;
-use leveret_broker::queue::{Answer, ChannelId, Notice, Outbox, Proposal, Queue, Request, Shelf};
+use leveret_broker::queue::{Answer, ChannelId, Notice, Outbox, Proposal, Queue, Request, Shelf, Turn};
 use leveret_broker::{Name, Numbers};
 use leveret_protocols::amqp091::frame::{PROTOCOL_HEADER, put_method};
 use leveret_protocols::amqp091::method::Method;
@@ -21,6 +21,7 @@ pub const FRAME_MAX: u32 = 8192;
 const VHOST: &str = "/";
 /// Stands for the metadata in the name of a lane.
 const METADATA: QueueId = QueueId(0);
+const ORIGIN: Origin = Origin { node: 0, random: || LAST_RANDOM.replace(LAST_RANDOM.get() + 1) };
 const MAX_STEPS_TO_REST: usize = 1_000_000;
 
 thread_local! {
@@ -44,6 +45,10 @@ struct Blocks(BTreeMap<u64, Messages>);
 impl Shelf for Blocks {
     fn block(&self, number: u64) -> Option<Messages> {
         self.0.range(..=number).next_back().map(|(_, block)| block.clone())
+    }
+
+    fn has_room(&self) -> bool {
+        true
     }
 }
 
@@ -103,17 +108,7 @@ impl WiredNode {
         let user = User { name: "guest".into(), password, tags: Vec::new() };
         node.change_metadata(None, Command::Found { nodes: vec![Default::default()], vhost: VHOST.into(), user });
         for &(name, kind) in queues {
-            let (id, name, arguments) = (QueueId::default(), name.into(), Default::default());
-            let queue = QueueDefinition {
-                id,
-                placement: Default::default(),
-                name,
-                kind,
-                durable: true,
-                auto_delete: false,
-                owner: None,
-                arguments,
-            };
+            let queue = QueueDefinition::durable(name.into(), kind);
             node.change_metadata(None, Command::Change { vhost: VHOST.into(), change: Change::DeclareQueue(queue) });
         }
         node
@@ -148,6 +143,10 @@ impl WiredNode {
             Move::Request(lane) => match pop(&mut self.requests, lane) {
                 Outgoing::Queue { queue, from, request } => self.ask(queue, from, request),
                 Outgoing::Metadata { from, command } => self.change_metadata(Some(from), command),
+                // No requester is ever found.
+                Outgoing::TakeReplies(..) => {}
+                Outgoing::Reply { from, receipt, .. } => self.post(METADATA, [(from, Notice::Stored(receipt))]),
+                Outgoing::FindRequester { from, .. } => self.post(METADATA, [(from, Notice::Answer(Answer::Gone))]),
             },
             Move::Notice(lane) => {
                 let (to, notice) = pop(&mut self.notices, lane);
@@ -164,9 +163,8 @@ impl WiredNode {
     }
 
     fn with_session(&mut self, connection: u64, call: impl FnOnce(&mut Session, &Context<'_>)) {
-        let random = || LAST_RANDOM.replace(LAST_RANDOM.get() + 1);
         let (metadata, metadata_version, alarm) = (&self.metadata, self.metadata_version, self.alarm);
-        let cx = Context { metadata, metadata_version, alarm, now: Duration::ZERO, random };
+        let cx = Context { metadata, metadata_version, alarm, now: Duration::ZERO, origin: ORIGIN };
         let (session, written) = &mut self.sessions[connection as usize];
         call(session, &cx);
         loop {
@@ -210,20 +208,20 @@ impl WiredNode {
 
     fn commit(&mut self, id: QueueId) {
         self.with_queue(id, |queue, outbox| {
-            let (Proposal { blocks, command, .. }, start) = (queue.uncommitted.pop_front().unwrap(), queue.end);
+            let (Proposal { blocks, command, released }, start) = (queue.uncommitted.pop_front().unwrap(), queue.end);
             for block in blocks {
                 let first = queue.end;
                 queue.end += u64::from(block.count);
-                queue.blocks.0.insert(first, Messages { first, block });
+                queue.blocks.0.insert(first, Messages { first, time_ms: 0, block });
             }
-            queue.machine.apply(Some(&command), start..queue.end, &Default::default(), outbox).unwrap();
+            queue.machine.apply(Some(&command), start..queue.end, &released, outbox).unwrap();
         });
     }
 
     fn take_turn(&mut self, id: QueueId) {
         let mut doomed = None;
         self.with_queue(id, |queue, outbox| {
-            queue.machine.dispatch(&queue.blocks, outbox);
+            queue.machine.dispatch(&mut Turn::new(&queue.blocks, 0, None, ORIGIN), outbox);
             queue.uncommitted.extend(queue.machine.proposal(false, true, outbox));
             queue.has_news = false;
             doomed = queue.machine.is_doomed().then(|| queue.name.clone());
@@ -250,7 +248,7 @@ impl WiredNode {
                     self.queues.insert(id, HostedQueue { name, machine, blocks, end: 0, uncommitted, has_news: false });
                     from.take().into_iter().for_each(|from| self.ask(id, from, Request::Count));
                 }
-                Effect::QueueMoved { .. } => {}
+                Effect::QueueChanged { .. } => {}
                 Effect::QueueDeleted(id) => {
                     self.with_queue(id, |queue, outbox| queue.machine.deleted(outbox));
                     self.queues.remove(&id);

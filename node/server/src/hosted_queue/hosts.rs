@@ -104,7 +104,8 @@ impl Hosts {
             return None;
         }
         let host = Host::open(shard.clone(), home).map_err(|error| shard.fail(error)).ok()?;
-        let running = Running { inbox: host.inbox.clone(), group: host.log.group().cloned(), queue: host.queue.clone() };
+        let running =
+            Running { inbox: host.inbox.clone(), group: host.log.group().cloned(), queue: host.queue.clone() };
         self.running.borrow_mut().insert(queue, running.clone());
         shard.progress.running_queues.update(|running| running + 1);
         let shard = shard.clone();

@@ -34,7 +34,9 @@ impl Host {
         // With no other replica there is only the disk to wait for, however long it takes.
         let may_wait = group.is_none_or(|group| leaving.timer.is_some() && group.is_unchallenged());
         let awaits_other_queues = self.is_forwarding && !self.is_stopping && leaving.timer.is_some();
-        if may_wait && (leaving.has_offered_lead || awaits_other_queues || self.queue.borrow().has_proposals_in_flight()) {
+        if may_wait
+            && (leaving.has_offered_lead || awaits_other_queues || self.queue.borrow().has_proposals_in_flight())
+        {
             return;
         }
         if !leaving.has_offered_lead && group.is_some_and(|group| group.hand_over(leaving.heirs.clone())) {

@@ -277,7 +277,11 @@ impl Host {
         }
         let is_due = self.next_turn.take_if(|(_, timer)| has_rung(Some(timer), cx)).is_some();
         let is_late = |leaving: &mut Leaving| leaving.timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
-        self.leaving.as_mut().is_some_and(is_late) || is_due || self.are_settlements_overdue || is_roll_call_over || is_abandoned
+        self.leaving.as_mut().is_some_and(is_late)
+            || is_due
+            || self.are_settlements_overdue
+            || is_roll_call_over
+            || is_abandoned
     }
 
     /// Entries that are not applied yet may bring work, and only a leader can tell whether they count.

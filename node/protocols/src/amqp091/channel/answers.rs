@@ -14,21 +14,50 @@ use crate::amqp091::method::Method;
 /// What to do with the answer.
 pub enum Then {
     Reply(Option<Method<'static>>),
-    QueueDeclared { name: Name, no_wait: bool },
-    Purged { no_wait: bool },
-    Deleted { no_wait: bool },
+    QueueDeclared {
+        name: Name,
+        no_wait: bool,
+    },
+    Purged {
+        no_wait: bool,
+    },
+    Deleted {
+        no_wait: bool,
+    },
     Located,
-    Consuming { id: ConsumerId, no_wait: bool },
-    Cancelled { id: ConsumerId, tag: Bytes, no_wait: bool },
+    Consuming {
+        id: ConsumerId,
+        no_wait: bool,
+    },
+    Cancelled {
+        id: ConsumerId,
+        tag: Bytes,
+        no_wait: bool,
+    },
     /// There is no timeout for what needs no ack.
-    Got { queue: QueueId, timeout: Option<Duration> },
-    RequesterSought { name: Name, no_wait: bool },
+    Got {
+        queue: QueueId,
+        timeout: Option<Duration>,
+    },
+    RequesterSought {
+        name: Name,
+        no_wait: bool,
+    },
     LimitSet,
-    Detached { is_answer: bool },
+    Detached {
+        is_answer: bool,
+    },
 }
 
 impl Channel {
-    pub(super) fn answered(&mut self, then: Then, method: Bytes, answer: Answer, link: &mut Link, now: Duration) -> Result<(), Refusal> {
+    pub(super) fn answered(
+        &mut self,
+        then: Then,
+        method: Bytes,
+        answer: Answer,
+        link: &mut Link,
+        now: Duration,
+    ) -> Result<(), Refusal> {
         let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         match (then, answer) {
             (Then::Detached { is_answer }, _) => self.finish_closing(is_answer, link),

@@ -218,7 +218,8 @@ impl Channel {
             return Ok(Step::Done);
         };
         let located = self.consuming.located.take().map(StreamStart::Offset);
-        if self.consuming.by_tag.contains_key(tag) || self.publishing.requester.as_ref().is_some_and(|it| it.tag == tag) {
+        if self.consuming.by_tag.contains_key(tag) || self.publishing.requester.as_ref().is_some_and(|it| it.tag == tag)
+        {
             return Err(
                 Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", String::from_utf8_lossy(tag)))
             );
@@ -235,7 +236,8 @@ impl Channel {
         let queue = self.existing_queue(queue, link, cx)?;
         queue.refuse_if_hidden(&link.vhost)?;
         let (resource, is_stream) = (Resource::queue(&link.vhost, &queue.name), queue.kind == QueueKind::Stream);
-        let ConsumerArguments { priority, timeout_ms, start, filter } = ConsumerArguments::parse(resource, queue.kind, arguments)?;
+        let ConsumerArguments { priority, timeout_ms, start, filter } =
+            ConsumerArguments::parse(resource, queue.kind, arguments)?;
         let start = located.unwrap_or(start);
         let consuming = &mut self.consuming;
         if is_stream && no_ack {
@@ -252,7 +254,15 @@ impl Channel {
         }
         let id = ConsumerId(consuming.consumers_added);
         let (prefetch, is_metered) = (consuming.prefetch.filter(|_| !no_ack), consuming.shared.is_limited() && !no_ack);
-        let request = Request::Consume(Subscription { id, prefetch, is_exclusive: exclusive, is_metered, priority, start, filter });
+        let request = Request::Consume(Subscription {
+            id,
+            prefetch,
+            is_exclusive: exclusive,
+            is_metered,
+            priority,
+            start,
+            filter,
+        });
         let step = self.ask(queue.id, request, Then::Consuming { id, no_wait }, link);
         if let Step::Asked(_) = step {
             let (own_timeout, queue_name) = (timeout_ms.map(Duration::from_millis), queue.name.clone());
@@ -260,7 +270,19 @@ impl Channel {
             let consuming = &mut self.consuming;
             consuming.consumers_added += 1;
             consuming.by_tag.insert(tag.clone(), id);
-            consuming.consumers.insert(id, Consumer { tag, queue: queue.id, no_ack, is_stream, undrained_bytes: 0, queue_name, own_timeout, timeout });
+            consuming.consumers.insert(
+                id,
+                Consumer {
+                    tag,
+                    queue: queue.id,
+                    no_ack,
+                    is_stream,
+                    undrained_bytes: 0,
+                    queue_name,
+                    own_timeout,
+                    timeout,
+                },
+            );
         }
         Ok(step)
     }
@@ -297,7 +319,8 @@ impl Channel {
             return;
         }
         let (channel, timeout_ms) = (self.id.number, timeout.as_millis());
-        let reason = format!("delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout_ms} ms");
+        let reason =
+            format!("delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout_ms} ms");
         // It ends only the channel.
         let _ = self.refuse(Code::PreconditionFailed.because(reason), (0, 0), link);
     }

@@ -17,7 +17,13 @@ use crate::amqp091::method::Method;
 use crate::output::SHARE_FROM_BYTES;
 
 impl Channel {
-    pub(super) fn deliver(&mut self, id: ConsumerId, parcels: &[Parcel], link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+    pub(super) fn deliver(
+        &mut self,
+        id: ConsumerId,
+        parcels: &[Parcel],
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<(), Refusal> {
         let Some(consumer) = self.consuming.consumers.get_mut(&id) else { return Ok(()) };
         let deadline = (!consumer.no_ack).then(|| Deadline::after(consumer.timeout(link, cx), cx.now));
         let (consumer_tag, queue, is_stream) = (consumer.tag.clone(), consumer.queue, consumer.is_stream);

@@ -117,7 +117,9 @@ impl Channel {
         match notice {
             _ if matches!(self.state, State::AwaitingCloseOk) => {}
             Notice::Stored(receipt) => self.publishing.stored(receipt),
-            Notice::NotStored(receipt) => self.publishing.refused(receipt, &[Range { start: 0, end: u64::MAX }], self.id, link),
+            Notice::NotStored(receipt) => {
+                self.publishing.refused(receipt, &[Range { start: 0, end: u64::MAX }], self.id, link)
+            }
             Notice::Full(receipt, refused) => self.publishing.refused(receipt, &refused, self.id, link),
             Notice::Reply(message) => self.deliver_reply(&message, link),
             Notice::Settled => {}
@@ -134,7 +136,8 @@ impl Channel {
                 }
                 State::AwaitingAnswer { then, method, .. } => {
                     let id = id_of(&method);
-                    self.answered(then, method, answer, link, cx.now).or_else(|refusal| self.refuse(refusal, id, link))?;
+                    self.answered(then, method, answer, link, cx.now)
+                        .or_else(|refusal| self.refuse(refusal, id, link))?;
                 }
                 state => self.state = state,
             },

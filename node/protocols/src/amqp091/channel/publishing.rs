@@ -173,7 +173,10 @@ impl Publishing {
     #[inline]
     fn complete(&mut self, from: ChannelId, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
         let last = &link.last_route;
-        if self.has_copies || last.metadata_version != cx.metadata_version || last.route != self.item[PREFIX_BYTES..self.route_end] {
+        if self.has_copies
+            || last.metadata_version != cx.metadata_version
+            || last.route != self.item[PREFIX_BYTES..self.route_end]
+        {
             self.route(link, cx)?;
         }
         let Some(transaction) = &mut self.transaction else { return self.send(from, link) };
@@ -207,7 +210,8 @@ impl Publishing {
         let credit_bytes = self.item.len() + MESSAGE_OVERHEAD_BYTES;
         if let Some(to) = link.last_route.requester {
             link.unstored_bytes += credit_bytes;
-            let receipt = self.begin_batch(VOID, sequence.into_iter().map(|it| it..it + 1).collect(), credit_bytes, link);
+            let receipt =
+                self.begin_batch(VOID, sequence.into_iter().map(|it| it..it + 1).collect(), credit_bytes, link);
             let message = MessageBlock::of_one(&self.item[PREFIX_BYTES..], self.traits);
             link.outgoing.push(Outgoing::Reply { to, from, receipt, message });
         }
@@ -254,7 +258,9 @@ impl Publishing {
         if journey.is_repeatable() {
             last.route.extend_from_slice(&self.item[PREFIX_BYTES..self.route_end]);
         }
-        if let Some(properties) = self.has_copies.then(|| message.parsed_properties()).filter(|it| it.header("BCC").is_some()) {
+        if let Some(properties) =
+            self.has_copies.then(|| message.parsed_properties()).filter(|it| it.header("BCC").is_some())
+        {
             let headers = properties.headers.unwrap_or_default().without(&["BCC"]);
             let item = message.encode_with(&Properties { headers: Some(headers.table()), ..properties });
             self.item.truncate(PREFIX_BYTES);
@@ -280,7 +286,9 @@ impl Publishing {
     /// The batch's messages at the `refused` positions were not stored, and the others were.
     pub fn refused(&mut self, receipt: Receipt, refused: &[Range<u64>], from: ChannelId, link: &mut Link) {
         self.transaction.iter_mut().for_each(|transaction| transaction.has_failed = true);
-        let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) else { return };
+        let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) else {
+            return;
+        };
         let (mut refused, mut stored, mut not_stored) = (refused.iter().peekable(), Vec::new(), Vec::new());
         for (position, sequence) in (0..).zip(sequences.into_iter().flatten()) {
             while refused.next_if(|range| range.end <= position).is_some() {}
@@ -288,10 +296,18 @@ impl Publishing {
             push_number(if is_refused { &mut not_stored } else { &mut stored }, sequence);
         }
         confirms.stored(stored);
-        confirms.not_stored(not_stored, |tag| link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false }));
+        confirms.not_stored(not_stored, |tag| {
+            link.send(from.number, Method::BasicNack { tag, multiple: false, requeue: false })
+        });
     }
 
-    fn begin_batch(&mut self, queue: QueueId, sequences: Vec<Range<u64>>, credit_bytes: usize, link: &mut Link) -> Receipt {
+    fn begin_batch(
+        &mut self,
+        queue: QueueId,
+        sequences: Vec<Range<u64>>,
+        credit_bytes: usize,
+        link: &mut Link,
+    ) -> Receipt {
         self.batches_sent += 1;
         self.unstored.insert(self.batches_sent, (queue, sequences));
         link.unstored_bytes += BATCH_OVERHEAD_BYTES;
@@ -332,5 +348,6 @@ fn limit_partial_bytes(link: &Link) -> Result<(), Refusal> {
 fn check_user(properties: &Properties<'_>, user: &str) -> Result<(), Refusal> {
     let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) else { return Ok(()) };
     let claimed = String::from_utf8_lossy(claimed);
-    Err(Code::PreconditionFailed.because(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
+    Err(Code::PreconditionFailed
+        .because(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
 }

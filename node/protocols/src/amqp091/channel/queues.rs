@@ -61,7 +61,9 @@ impl Channel {
             return Ok(Step::Asked(Then::RequesterSought { name: name_from(queue)?, no_wait }));
         }
         if queue == ReplyAddress::PSEUDO_QUEUE {
-            return Ok(self.reply((!no_wait).then_some(Method::QueueDeclareOk { queue, messages: 0, consumers: 1 }), link));
+            return Ok(
+                self.reply((!no_wait).then_some(Method::QueueDeclareOk { queue, messages: 0, consumers: 1 }), link)
+            );
         }
         if passive {
             let queue = self.existing_queue(queue, link, cx)?;
@@ -82,11 +84,13 @@ impl Channel {
         let existing = link.vhost(cx)?.queue(&name).ok();
         let default_kind = link.vhost(cx)?.default_queue_kind.unwrap_or(link.settings.default_queue_kind);
         // A change of the default must not lock applications out of the queues that they declared before it.
-        let default_kind = existing.map_or(default_kind, |existing| if existing.has_default_kind() { existing.kind } else { default_kind });
+        let default_kind = existing
+            .map_or(default_kind, |existing| if existing.has_default_kind() { existing.kind } else { default_kind });
         let default_kind = if is_short_lived { QueueKind::Classic } else { default_kind };
         let kind = arguments::queue_kind(resource, arguments)?.unwrap_or(default_kind);
         let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
-        let definition = QueueDefinition { durable, auto_delete, owner, arguments, ..QueueDefinition::durable(name.clone(), kind) };
+        let definition =
+            QueueDefinition { durable, auto_delete, owner, arguments, ..QueueDefinition::durable(name.clone(), kind) };
 
         let then = Then::QueueDeclared { name: name.clone(), no_wait };
         if let Some(existing) = existing {
@@ -122,7 +126,8 @@ impl Channel {
     ) -> Result<Step, Refusal> {
         let definition = self.existing_queue(queue, link, cx)?;
         definition.refuse_if_hidden(&link.vhost)?;
-        let (queue, timeout) = (refuse_stream("basic.get", definition, link)?, (!no_ack).then(|| timeout_of(definition, link)));
+        let (queue, timeout) =
+            (refuse_stream("basic.get", definition, link)?, (!no_ack).then(|| timeout_of(definition, link)));
         Ok(self.ask(queue, Request::Get, Then::Got { queue, timeout }, link))
     }
 

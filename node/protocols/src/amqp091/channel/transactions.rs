@@ -59,7 +59,9 @@ impl Channel {
 
     /// It is tried again, sending as much as the connection has credit for, until all is stored.
     pub(super) fn commit(&mut self, link: &mut Link) -> Result<Step, Refusal> {
-        while let Some(message) = self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.messages.pop_front() {
+        while let Some(message) =
+            self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.messages.pop_front()
+        {
             link.partial_bytes -= message.bytes();
             self.publishing.send_committed(message, self.id, link)?;
             if !link.has_publish_credit() || !link.has_room_to_reply() {
@@ -81,7 +83,8 @@ impl Channel {
     pub(super) fn roll_back(&mut self, link: &mut Link) -> Result<Step, Refusal> {
         self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.discard(link);
         self.consuming.roll_back();
-        link.next_timeout = link.next_timeout.into_iter().chain(self.consuming.unacked.first_deadline().map(|it| it.at)).min();
+        link.next_timeout =
+            link.next_timeout.into_iter().chain(self.consuming.unacked.first_deadline().map(|it| it.at)).min();
         Ok(self.reply(Some(Method::TxRollbackOk {}), link))
     }
 }

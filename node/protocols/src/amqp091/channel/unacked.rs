@@ -53,7 +53,8 @@ impl Unacked {
     pub fn add(&mut self, mut run: Run) {
         if let Some(last) = self.runs.last_entry()
             && let Run { last_tag, source, numbers, deadline } = last.get()
-            && (*last_tag, *source, numbers.end, *deadline) == (run.last_tag - run.len(), run.source, run.numbers.start, run.deadline)
+            && (*last_tag, *source, numbers.end, *deadline)
+                == (run.last_tag - run.len(), run.source, run.numbers.start, run.deadline)
         {
             run.numbers.start = last.remove().numbers.start;
         }

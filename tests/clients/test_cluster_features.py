@@ -50,7 +50,7 @@ def test_local_random_never_leaves_the_publishers_node(cluster):
     with channel_on(unserved) as channel:
         channel.exchange_declare(exchange, "x-local-random", durable=True)
         for queue in local.values():
-            channel.queue_bind(queue, exchange)
+            channel.queue_bind(queue, exchange, "")
         assert not is_routable(channel, "", exchange)
     for node, queue in local.items():
         with channel_on(node) as channel:

@@ -183,6 +183,21 @@ def test_the_bindings_count_as_they_are_when_a_message_is_due(connection, channe
     assert bodies(subscribe(connection, target).take(1)) == ["a"]
 
 
+def test_a_blind_copy_is_routed_when_due_and_stays_blind(connection, channel, delayed, target):
+    publish(channel, "refund.1", "a", delayed, headers={"x-delay": 50, "BCC": ["order.1"]})
+    [message] = subscribe(connection, target).take(1)
+    assert (message.body, "BCC" in message.headers) == ("a", False)
+
+
+def test_a_message_that_is_due_waits_for_room_in_its_queue(connection, channel, delayed, new_queue):
+    queue = new_queue("classic", max_length=1, overflow="reject-publish")
+    channel.queue_bind(queue, delayed, "refund.*")
+    publish(channel, "refund.1", "abc", delayed, headers={"x-delay": 50})
+    await_ready_count(channel, queue, 1)
+    time.sleep(0.2)
+    assert sorted(bodies(subscribe(connection, queue).take(3))) == list("abc")
+
+
 def test_the_exchanges_hidden_queue_can_be_counted_and_purged_and_goes_with_it(connection, channel, delayed):
     hidden = f"amq.delayed.{delayed}"
     publish(channel, "order.1", "abc", delayed, headers={"x-delay": HOUR_MS})

@@ -76,6 +76,12 @@ impl<'a> Properties<'a> {
 }
 
 impl Message<'_> {
+    pub fn without_blind_copies(&self) -> Vec<u8> {
+        let properties = self.parsed_properties();
+        let headers = properties.headers.unwrap_or_default().without(&["BCC"]);
+        self.encode_with(&Properties { headers: Some(headers.table()), ..properties })
+    }
+
     /// The item with its `x-delay` negated, so that no exchange delays it again.
     pub fn after_delay(&self) -> Vec<u8> {
         let properties = self.parsed_properties();

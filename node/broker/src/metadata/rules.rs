@@ -22,6 +22,8 @@ pub struct DeadLettering {
     pub routing_key: Option<Bytes>,
     /// At least once: a letter is kept until all its queues have taken it.
     pub insists: bool,
+    /// At least once was asked for, and the overflow rules it out.
+    pub cannot_insist: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,10 +118,12 @@ impl QueueDefinition {
         let text = |argument| sources.argument_first(argument)?.text().map(Bytes::copy_from_slice);
         // Keeping what overflows would leave the queue with no limit at all.
         let may_insist = overflow == Overflow::Reject || max_length.or(max_bytes).is_none();
+        let should_insist = text("x-dead-letter-strategy").is_some_and(|strategy| strategy == "at-least-once");
         let dead_lettering = text("x-dead-letter-exchange").map(|exchange| DeadLettering {
             exchange,
             routing_key: text("x-dead-letter-routing-key"),
-            insists: may_insist && text("x-dead-letter-strategy").is_some_and(|strategy| strategy == "at-least-once"),
+            insists: should_insist && may_insist,
+            cannot_insist: should_insist && !may_insist,
         });
         let has_default_limit = is_quorum && sources.values("x-delivery-limit").next().is_none();
         let members = |value| natural(value).and_then(|count| usize::try_from(count).ok());

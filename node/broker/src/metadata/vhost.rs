@@ -42,8 +42,8 @@ impl Vhost {
         &self.policies[author as usize]
     }
 
-    pub fn name_of(&self, queue: QueueId) -> Option<&Name> {
-        self.names.get(&queue)
+    pub fn queue_with_id(&self, queue: QueueId) -> Option<&Arc<QueueDefinition>> {
+        self.queues.get(self.names.get(&queue)?)
     }
 
     pub(super) fn holder_of(&self, exchange: &str) -> Option<&Arc<QueueDefinition>> {

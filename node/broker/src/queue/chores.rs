@@ -1,7 +1,5 @@
 //! What a leader does unasked: releasing delayed messages, sending dead letters, and noticing that nobody uses it.
 
-use std::ops::Range;
-
 use super::delays::delayed_in;
 use super::forwarder::Forwarding;
 use super::groups::numbers_in;
@@ -96,29 +94,30 @@ impl Queue {
     }
 
     pub(super) fn forward(&mut self, turn: &mut Turn<'_>) {
-        if let Some(vhost) = turn.vhost.filter(|_| self.lead.forwarder.len() > 0) {
+        let before = self.lead.forwarder.len();
+        if let Some(vhost) = turn.vhost.filter(|_| before > 0) {
             let (source, dead_lettering) = (&*self.definition, self.rules.dead_lettering.as_ref());
             let forwarding = Forwarding { source, dead_lettering, vhost, last_batch: &mut self.last_forwarded_batch };
             self.lead.forwarder.send(forwarding, &mut self.lead.draft.released, turn);
-            if !self.lead.dead.is_empty() && self.lead.forwarder.has_room() || self.definition.holds_for.is_some() {
-                // Letters with nowhere to go have made room, and no answer will bring another turn.
-                turn.wake_at(
-                    (!self.lead.forwarder.awaits_answers() && self.lead.forwarder.len() == 0).then_some(turn.now_ms),
-                );
-            }
+            // Letters with nowhere to go have made room, and no answer will bring another turn.
+            let has_more = !self.lead.dead.is_empty() || self.definition.holds_for.is_some();
+            turn.wake_at((has_more && self.lead.forwarder.len() < before).then_some(turn.now_ms));
         }
     }
 
     /// Another queue's answer to one of [`Turn::forwarded`].
     pub fn forwarding_answered(&mut self, notice: Notice) {
-        const ALL: &[Range<u64>] = &[Range { start: 0, end: u64::MAX }];
-        let (receipt, failed) = match &notice {
-            Notice::Full(receipt, refused) if self.insists() => (receipt, &refused[..]),
-            Notice::NotStored(receipt) if self.insists() || self.definition.holds_for.is_some() => (receipt, ALL),
-            Notice::Stored(receipt) | Notice::Full(receipt, _) | Notice::NotStored(receipt) => (receipt, &[][..]),
-            _ => return,
-        };
-        self.lead.forwarder.answered(*receipt, failed, &mut self.lead.draft.released);
+        self.lead.forwarder.answered(&notice, &mut self.lead.draft.released);
+    }
+
+    /// What an operator should know of its dead letters or delayed messages.
+    pub fn forwarding_trouble(&self) -> Option<&'static str> {
+        if self.lead.forwarder.is_stuck {
+            return Some("keeps messages whose target is missing, full or out of reach, and tries again every second");
+        }
+        let is_weakened = self.rules.dead_lettering.as_ref().is_some_and(|dead_lettering| dead_lettering.cannot_insist);
+        (is_weakened && self.phase != Phase::Following)
+            .then_some("dead-letters at most once: with a length limit, at-least-once needs overflow reject-publish")
     }
 
     pub fn is_forwarding(&self) -> bool {

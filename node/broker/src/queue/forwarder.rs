@@ -4,11 +4,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Receipt, Request, Turn};
+use super::{Notice, Receipt, Request, Turn};
 use crate::Numbers;
 use crate::message::{BLOCK_BYTES, BlockBuilder, Death, Message, MessageBlock, Reason, would_cycle};
-use crate::metadata::{DeadLettering, Journey, QueueDefinition, QueueId, Vhost};
+use crate::metadata::{DeadLettering, Journey, Overflow, QueueDefinition, QueueId, Vhost};
 
 /// For the messages in hand, and four times this for their copies on the way.
 const WINDOW_BYTES: usize = 1 << 20;
@@ -25,6 +26,14 @@ struct Letter {
     has_failed: bool,
 }
 
+/// A publish that is on its way.
+struct Batch {
+    queue: QueueId,
+    numbers: Vec<u64>,
+    retries_if_full: bool,
+    retries_if_unreachable: bool,
+}
+
 #[derive(Default)]
 pub struct Forwarder {
     letters: BTreeMap<u64, Letter>,
@@ -32,8 +41,9 @@ pub struct Forwarder {
     unsent: VecDeque<u64>,
     failed: Vec<u64>,
     retry_at_ms: Option<u64>,
-    /// The queue and the letters of each publish that is on its way.
-    batches: BTreeMap<u64, (QueueId, Vec<u64>)>,
+    batches: BTreeMap<u64, Batch>,
+    /// Some letter has failed since there last were none.
+    pub is_stuck: bool,
     bytes_on_the_way: usize,
 }
 
@@ -64,9 +74,22 @@ impl Forwarding<'_> {
         Journey::new(self.vhost, turn.origin, message).with_copies().route_from(&exchange, queues);
         if letter.reason.is_some() {
             let properties = message.parsed_properties();
-            queues.retain(|queue| self.vhost.name_of(*queue).is_some_and(|name| !would_cycle(&properties, name)));
+            queues.retain(|queue| {
+                self.vhost.queue_with_id(*queue).is_some_and(|queue| !would_cycle(&properties, &queue.name))
+            });
         }
-        Some(item)
+        let is_last_stop = letter.reason.is_none() && message.parsed_properties().header("BCC").is_some();
+        Some(if is_last_stop { message.without_blind_copies() } else { item })
+    }
+
+    /// A queue that dead-letters what it refuses would do so again at each try.
+    fn persists_with(&self, target: QueueId) -> bool {
+        let keeps_refused = |queue: &Arc<QueueDefinition>| queue.rules().overflow == Overflow::RejectAndDeadLetter;
+        self.insists() && !self.vhost.queue_with_id(target).is_some_and(keeps_refused)
+    }
+
+    fn insists(&self) -> bool {
+        self.source.holds_for.is_some() || self.dead_lettering.is_some_and(|dead_lettering| dead_lettering.insists)
     }
 }
 
@@ -100,13 +123,13 @@ impl Forwarder {
         if self.retry_at_ms.take_if(|retry_at_ms| *retry_at_ms <= turn.now_ms).is_some() {
             self.failed.drain(..).rev().for_each(|number| self.unsent.push_front(number));
         }
-        let insists = forwarding.dead_lettering.is_some_and(|dead_lettering| dead_lettering.insists);
+        let needs_a_route = forwarding.dead_lettering.is_some_and(|dead_lettering| dead_lettering.insists);
         let (mut open, mut queues) = (BTreeMap::<QueueId, (BlockBuilder, Vec<u64>, usize)>::new(), Vec::new());
         while let Some(number) = self.unsent.pop_front_if(|_| self.bytes_on_the_way < 4 * WINDOW_BYTES) {
             let Some(letter) = self.letters.get_mut(&number) else { continue };
             queues.clear();
             let item = forwarding.address(letter, turn, &mut queues).unwrap_or_default();
-            letter.has_failed = insists && queues.is_empty() && letter.taken_by.is_empty();
+            letter.has_failed = needs_a_route && queues.is_empty() && letter.taken_by.is_empty();
             queues.retain(|queue| !letter.taken_by.contains(queue));
             letter.awaited = queues.len();
             let (traits, _) = Message::stored(&item).parsed_properties().check().unwrap_or_default();
@@ -126,7 +149,8 @@ impl Forwarder {
         for (queue, (blocks, numbers, bytes)) in open {
             *forwarding.last_batch += 1;
             let receipt = Receipt { batch: *forwarding.last_batch, bytes };
-            self.batches.insert(receipt.batch, (queue, numbers));
+            let (retries_if_full, retries_if_unreachable) = (forwarding.persists_with(queue), forwarding.insists());
+            self.batches.insert(receipt.batch, Batch { queue, numbers, retries_if_full, retries_if_unreachable });
             turn.forwarded.push((queue, Request::Publish { receipt, blocks: blocks.finish() }));
         }
         if !self.failed.is_empty() {
@@ -135,18 +159,24 @@ impl Forwarder {
         }
     }
 
-    /// The letters at `failed` positions are to be tried again.
-    pub fn answered(&mut self, receipt: Receipt, failed: &[Range<u64>], released: &mut Numbers) {
-        let Some((queue, numbers)) = self.batches.remove(&receipt.batch) else { return };
+    pub fn answered(&mut self, notice: &Notice, released: &mut Numbers) {
+        const ALL: &[Range<u64>] = &[Range { start: 0, end: u64::MAX }];
+        let (Notice::Stored(receipt) | Notice::Full(receipt, _) | Notice::NotStored(receipt)) = notice else { return };
+        let Some(batch) = self.batches.remove(&receipt.batch) else { return };
         self.bytes_on_the_way -= receipt.bytes;
+        let failed = match notice {
+            Notice::Full(_, refused) if batch.retries_if_full => refused,
+            Notice::NotStored(_) if batch.retries_if_unreachable => ALL,
+            _ => &[],
+        };
         let mut failed = failed.iter().peekable();
-        for (position, number) in (0..).zip(numbers) {
+        for (position, number) in (0..).zip(batch.numbers) {
             while failed.next_if(|range| range.end <= position).is_some() {}
             let Some(letter) = self.letters.get_mut(&number) else { continue };
             letter.awaited -= 1;
             match failed.peek().is_some_and(|range| range.contains(&position)) {
                 true => letter.has_failed = true,
-                false => letter.taken_by.push(queue),
+                false => letter.taken_by.push(batch.queue),
             }
             self.conclude(number, released);
         }
@@ -154,10 +184,14 @@ impl Forwarder {
 
     fn conclude(&mut self, number: u64, released: &mut Numbers) {
         match self.letters.get(&number).filter(|letter| letter.awaited == 0) {
-            Some(letter) if letter.has_failed => self.failed.push(number),
+            Some(letter) if letter.has_failed => {
+                self.failed.push(number);
+                self.is_stuck = true;
+            }
             Some(letter) => {
                 self.bytes -= letter.item.len() + OVERHEAD_BYTES;
                 self.letters.remove(&number);
+                self.is_stuck &= !self.letters.is_empty();
                 released.insert(number);
             }
             None => {}

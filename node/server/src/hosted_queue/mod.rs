@@ -17,7 +17,7 @@ use leveret_broker::metadata::{Change, Command, QueueKind};
 use leveret_broker::queue::{self, ChannelId, Notice, Outbox, Purpose, Queue, Request, Shelf, ToHost, Turn};
 use leveret_broker::{Refusal, Unreadable};
 use leveret_engine::seam::channel::Inbox;
-use leveret_engine::seam::{self, Sleep};
+use leveret_engine::seam::{self, Instant, Sleep};
 use leveret_engine::{Block, EntryKind, Event, Goal, GroupOptions, Label, Log, LogId, NewBlock, Proposal, Replication};
 
 use crate::hosted_metadata::Asker;
@@ -90,6 +90,8 @@ struct Host {
     /// With the wall-clock time that it stands for.
     next_turn: Option<(u64, Sleep)>,
     is_forwarding: bool,
+    /// The last one that was logged, and when.
+    last_trouble: Option<(&'static str, Instant)>,
     are_settlements_overdue: bool,
     was_forced: bool,
     is_stopping: bool,
@@ -139,6 +141,7 @@ impl Host {
             orphan_timer: None,
             next_turn: None,
             is_forwarding: false,
+            last_trouble: None,
             are_settlements_overdue: false,
             was_forced: false,
             is_stopping: false,
@@ -327,6 +330,7 @@ impl Host {
         self.log.set_has_readers(queue.reads_its_messages());
         self.forward(&view, forwarded);
         self.note_forwarding(queue.is_forwarding());
+        queue.forwarding_trouble().into_iter().for_each(|trouble| self.warn_of(trouble));
         let timer = self.next_turn.take();
         self.next_turn = next_turn_ms.map(|time_ms| {
             let pause = Duration::from_millis(time_ms.saturating_sub(now_ms)).clamp(BREATHER, LONGEST_SLEEP);

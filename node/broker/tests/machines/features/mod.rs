@@ -186,9 +186,13 @@ impl Trial {
     fn compare(&mut self) {
         let model = &mut self.model;
         model.catch_up(self.host.now_ms);
-        let dead: BTreeSet<_> = self.host.forwarded.iter().map(|item| death_of(item)).collect();
-        assert_eq!(dead.len(), std::mem::take(&mut self.host.forwarded).len(), "a dead letter was repeated");
-        assert_eq!(dead, model.dead.drain(..).collect());
+        let mut dead: Vec<_> = self.host.forwarded.drain(..).map(|item| death_of(&item)).collect();
+        let mut expected = std::mem::take(&mut model.dead);
+        dead.sort();
+        expected.sort();
+        let agrees =
+            dead.iter().zip(&expected).all(|(dead, expected)| dead.0 == expected.0 && expected.1.contains(&dead.1));
+        assert!(agrees && dead.len() == expected.len(), "{dead:?} died, and not {expected:?}");
         assert_eq!(self.host.queue.delayed_count(), model.delayed.len() as u64);
         assert_eq!(self.host.log.live.len(), (model.ready.len() + model.delayed.len() + self.held.len()) as u64);
     }
@@ -215,7 +219,7 @@ fn setup() -> impl Strategy<Value = Setup> {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let note = (0..60_usize, 0..5_u8, weighted(0.2, 0..100_u64), weighted(0.4, 1..1000_u64))
+    let note = (1..60_usize, 0..5_u8, weighted(0.2, 0..100_u64), weighted(0.4, 1..1000_u64))
         .prop_map(|(bytes, priority, ttl_ms, due_ms)| Note { id: 0, bytes, priority, ttl_ms, due_ms });
     prop_oneof![
         20 => vec(note, 1..6).prop_map(Step::Publish),

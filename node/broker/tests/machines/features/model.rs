@@ -106,9 +106,14 @@ impl Model {
         self.expire(now_ms);
         while self.setup.overflow == "drop-head" && self.is_over(self.ready.len(), self.ready_bytes()) {
             let head = self.ready.remove(0);
-            self.kill(head, "maxlen");
+            self.kill(head, if self.has_expired(&head, now_ms) { "maxlen or expired" } else { "maxlen" });
         }
         self.expire(now_ms);
+    }
+
+    fn has_expired(&self, entry: &Entry, now_ms: u64) -> bool {
+        let ttl_ms = self.setup.ttl_ms.into_iter().chain(entry.note.ttl_ms).min();
+        ttl_ms.is_some_and(|ttl_ms| ttl_ms == 0 || now_ms > entry.since_ms + ttl_ms)
     }
 
     /// Only from the head of each priority.
@@ -116,10 +121,7 @@ impl Model {
         self.ready.sort_by_key(|entry| (u16::MAX - entry.level, entry.place));
         let mut blocked = None;
         for entry in std::mem::take(&mut self.ready) {
-            let ttl_ms = self.setup.ttl_ms.into_iter().chain(entry.note.ttl_ms).min();
-            if blocked != Some(entry.level)
-                && ttl_ms.is_some_and(|ttl_ms| ttl_ms == 0 || now_ms > entry.since_ms + ttl_ms)
-            {
+            if blocked != Some(entry.level) && self.has_expired(&entry, now_ms) {
                 self.kill(entry, "expired");
             } else {
                 blocked = Some(entry.level);

@@ -244,10 +244,10 @@ impl Publishing {
         MessageBlock { traits: self.traits, count: 1, bytes: Bytes::from(item.into_boxed_slice()) }
     }
 
-    /// Also takes the `BCC` header out.
+    /// Also takes the `BCC` header out, unless a delayed-message exchange will need it.
     fn route(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
-        let message = self.message()?;
-        let journey = Journey::new(link.vhost(cx)?, cx.origin, message);
+        let (message, vhost) = (self.message()?, link.vhost(cx)?);
+        let journey = Journey::new(vhost, cx.origin, message);
         let mut journey = if self.has_copies { journey.with_copies() } else { journey };
         link.routed_bytes += self.route_end + if self.has_copies { message.properties.len() } else { 0 };
         let last = &mut link.last_route;
@@ -258,11 +258,10 @@ impl Publishing {
         if journey.is_repeatable() {
             last.route.extend_from_slice(&self.item[PREFIX_BYTES..self.route_end]);
         }
-        if let Some(properties) =
-            self.has_copies.then(|| message.parsed_properties()).filter(|it| it.header("BCC").is_some())
-        {
-            let headers = properties.headers.unwrap_or_default().without(&["BCC"]);
-            let item = message.encode_with(&Properties { headers: Some(headers.table()), ..properties });
+        let is_holder = |queue: &QueueId| vhost.queue_with_id(*queue).is_some_and(|queue| queue.holds_for.is_some());
+        let is_routed_later = || !last.queues.is_empty() && last.queues.iter().all(is_holder);
+        if self.has_copies && message.parsed_properties().header("BCC").is_some() && !is_routed_later() {
+            let item = message.without_blind_copies();
             self.item.truncate(PREFIX_BYTES);
             self.item.extend_from_slice(&item);
         }

@@ -149,10 +149,13 @@ impl Group {
         };
         // openraft drops only what a snapshot covers, so this follows the one that was taken a tick ago.
         let kept_from = kept_from.min(self.duties.snapshot_index.get());
-        if self.kept_from.replace(kept_from) < kept_from {
+        self.kept_from.set(kept_from);
+        // openraft may pass over either request, so both are repeated until the entries are gone.
+        let has_more = self.log.data.borrow().purged.map_or(0, |purged| purged.index + 1) < kept_from;
+        if has_more {
             let _ = raft.trigger().purge_log(kept_from - 1).await;
         }
-        if self.duties.snapshot_index.replace(applied) != applied {
+        if self.duties.snapshot_index.replace(applied) != applied || has_more {
             let _ = raft.trigger().snapshot().await;
         }
     }

@@ -14,6 +14,9 @@ use segment_format::layout::replay::PlacedBlock;
 
 use crate::store::Ticket;
 
+/// Roaring keeps a stretch as a list of its parts however finely releases cut it, until it is told to look again.
+const RELEASES_PER_OPTIMIZATION: u64 = 1 << 15;
+
 struct Unapplied {
     entry: Rc<Entry>,
     /// `None` for an entry that concerns only transient items, and is never written.
@@ -31,6 +34,7 @@ pub struct LogData {
     pub transient: Numbers,
     /// The transient items that are in no file.
     pub memory_only: Numbers,
+    released_unoptimized: u64,
     tail: VecDeque<Unapplied>,
     pub last_logged: Option<Position>,
     /// The first index that was not there at start-up.
@@ -165,6 +169,13 @@ impl LogData {
             {
                 *numbers -= &entry.released;
             }
+            self.released_unoptimized += entry.released.len();
+            if self.released_unoptimized >= RELEASES_PER_OPTIMIZATION {
+                self.released_unoptimized = 0;
+                for numbers in [&mut state.live, &mut self.transient, &mut self.memory_only] {
+                    numbers.optimize();
+                }
+            }
             for first in self
                 .dead_blocks(&entry.released, |number| self.placed_reaching(number).map(|block| block.header.numbers()))
             {
@@ -182,7 +193,7 @@ impl LogData {
     pub fn dead_blocks(&self, released: &Numbers, reaching: impl Fn(u64) -> Option<Range<u64>>) -> Vec<u64> {
         let (mut dead, mut numbers) = (Vec::new(), released.iter());
         while let Some(block) = numbers.next().and_then(&reaching) {
-            if self.needed_among(block.clone()) == 0 {
+            if !self.needs_any(block.clone()) {
                 dead.push(block.start);
             }
             numbers.advance_to(block.end);
@@ -201,6 +212,11 @@ impl LogData {
             }
         }
         needed
+    }
+
+    pub fn needs_any(&self, numbers: Range<u64>) -> bool {
+        // Counting takes long in a set with many gaps, which is where blocks are smallest.
+        self.state.live.contains(numbers.start) || self.needed_among(numbers) > 0
     }
 
     pub fn needed_among(&self, numbers: Range<u64>) -> u64 {

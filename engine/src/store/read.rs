@@ -112,7 +112,7 @@ impl Store {
 
     fn cache_loaded(&self, log: &LogCore, from: u64, mut blocks: Vec<Block>) {
         let (mut cache, mut data) = (self.cache.borrow_mut(), log.data.borrow_mut());
-        blocks.retain(|block| block.header.numbers().end > from && data.needed_among(block.header.numbers()) > 0);
+        blocks.retain(|block| block.header.numbers().end > from && data.needs_any(block.header.numbers()));
         // Kept apart, so that the owner gets what it asked for however quickly the cache turns over.
         data.just_loaded = blocks.first().cloned();
         let mut read_ahead = blocks.last().map(|block| block.header.numbers().end);

@@ -97,7 +97,7 @@ impl<'a> SegmentReader<'a> {
     ) -> Result<(Vec<Block>, Option<Range<u32>>), StoreError> {
         let is_wanted = |record: &Record| match &record.content {
             Content::Block(header) if record.log == log.id && header.first < stretch.numbers.end => {
-                header.numbers().end > stretch.numbers.start && log.data.borrow().needed_among(header.numbers()) > 0
+                header.numbers().end > stretch.numbers.start && log.data.borrow().needs_any(header.numbers())
             }
             _ => false,
         };

@@ -1,6 +1,6 @@
 //! Messages that wait for their time, as sorted runs in the queue's own log.
 //!
-//! Only each run's head is in memory. Runs of a like size are merged by appending their messages again in order and
+//! Runs of a like size are merged by appending their messages again in order and
 //! releasing the old copies in the same entry, so there are few runs, and every entry leaves them all sorted.
 
 use std::collections::BTreeMap;
@@ -8,61 +8,21 @@ use std::collections::BTreeMap;
 use super::draft::Draft;
 use super::groups::Groups;
 use super::ledger::Ledger;
-use super::reader::Reader;
+use super::run::Run;
 use super::{Shelf, Turn, Wait};
 use crate::Numbers;
 use crate::message::{Delayed, Messages};
 
 const RUNS_PER_MERGE: usize = 8;
-/// With this many, publishes wait for merging. It is more than can be there with nothing to merge.
-const MAX_RUNS: usize = 192;
+/// With this many, publishes are paced by merging. It is more than can be there with nothing to merge.
+const MANY_RUNS: usize = 96;
+/// What each new message must then wait for. It is more than the times that a message is ever merged.
+const MOVES_PER_MESSAGE: u64 = 16;
 const MERGED_BYTES_PER_ENTRY: usize = 512 << 10;
-
-#[derive(Default)]
-struct Run {
-    waiting: Numbers,
-    uncommitted: u64,
-    first_due_ms: Option<u64>,
-    last_due_ms: u64,
-    reader: Reader,
-    /// It is an input or the output of a merge, and takes nothing else.
-    is_merging: bool,
-}
-
-impl Run {
-    fn len(&self) -> u64 {
-        self.waiting.len() + self.uncommitted
-    }
-
-    /// `None` if none of its messages is committed.
-    fn first_due_ms(&mut self, shelf: &dyn Shelf) -> Result<Option<u64>, Wait> {
-        let Some(first) = self.waiting.min() else { return Ok(None) };
-        if self.first_due_ms.is_none() {
-            self.first_due_ms = self.reader.seek(first, shelf)?.items().next().map(|item| Delayed::stored(item).due_ms);
-            self.reader.drop_if_large();
-        }
-        Ok(self.first_due_ms)
-    }
-
-    fn pop(&mut self, shelf: &dyn Shelf) -> Result<Messages, Wait> {
-        let message =
-            self.reader.take(self.waiting.min().ok_or(Wait::ForBlock)?, &self.waiting, (1, usize::MAX), shelf)?;
-        self.waiting.remove(message.first);
-        self.first_due_ms = None;
-        Ok(message)
-    }
-
-    fn push(&mut self, id: u64, delayed: Delayed<'_>, is_transient: bool, draft: &mut Draft) -> u64 {
-        if self.uncommitted == 0 && self.waiting.is_empty() {
-            self.first_due_ms = Some(delayed.due_ms);
-        }
-        (self.uncommitted, self.last_due_ms) = (self.uncommitted + 1, delayed.due_ms);
-        draft.push_delayed(id, delayed, is_transient)
-    }
-}
 
 struct Merge {
     inputs: Vec<u64>,
+    /// Higher than the inputs.
     output: u64,
     tier: u32,
 }
@@ -72,25 +32,41 @@ pub struct Delays {
     runs: BTreeMap<u64, Run>,
     merges: Vec<Merge>,
     next_id: u64,
+    owed_moves: u64,
 }
 
 pub fn delayed_in(message: &Messages) -> Delayed<'_> {
     Delayed::stored(message.items().next().unwrap_or_default())
 }
 
+/// The run whose head is due first, and when. Of equal times, the older run's.
+fn earliest<'a>(
+    runs: impl Iterator<Item = &'a mut Run>,
+    shelf: &dyn Shelf,
+) -> Result<Option<(u64, &'a mut Run)>, Wait> {
+    let mut earliest = None;
+    for run in runs {
+        let Some(due_ms) = run.first_due_ms(shelf)? else { continue };
+        earliest = earliest.filter(|(earlier_ms, _)| *earlier_ms <= due_ms).or(Some((due_ms, run)));
+    }
+    Ok(earliest)
+}
+
 impl Delays {
     pub fn new(ledger: &Ledger) -> Self {
         let run = |(id, waiting): (u64, &Numbers)| {
-            let last_due_ms = ledger.last_due_ms.get(&id).copied().unwrap_or(u64::MAX);
-            (id, Run { waiting: waiting.clone(), last_due_ms, ..Run::default() })
+            let mut run = Run::default();
+            run.last_due_ms = ledger.last_due_ms.get(&id).copied().unwrap_or(u64::MAX);
+            run.extend(waiting);
+            (id, run)
         };
         let runs: BTreeMap<_, _> = ledger.runs.iter().map(run).collect();
-        Self { next_id: runs.last_key_value().map_or(0, |(id, _)| id + 1), runs, merges: Vec::new() }
+        Self { next_id: runs.last_key_value().map_or(0, |(id, _)| id + 1), runs, ..Self::default() }
     }
 
     /// Those that are committed.
     pub fn len(&self) -> u64 {
-        self.runs.values().map(|run| run.waiting.len()).sum()
+        self.runs.values().map(|run| run.waiting).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,11 +74,11 @@ impl Delays {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.runs.len() >= MAX_RUNS && !self.merges.is_empty()
+        self.owed_moves > 0 && !self.merges.is_empty()
     }
 
-    fn new_run(&mut self, run: Run) -> u64 {
-        self.runs.insert(self.next_id, run);
+    fn new_run(&mut self, is_merging: bool) -> u64 {
+        self.runs.entry(self.next_id).or_default().is_merging = is_merging;
         self.next_id += 1;
         self.next_id - 1
     }
@@ -111,9 +87,11 @@ impl Delays {
     pub fn add(&mut self, mut messages: Vec<(Delayed<'_>, bool)>, draft: &mut Draft) {
         messages.sort_by_key(|(delayed, _)| delayed.due_ms);
         let Some((first, _)) = messages.first() else { return };
+        let is_behind = self.runs.len() >= MANY_RUNS && !self.merges.is_empty();
+        self.owed_moves = if is_behind { self.owed_moves + MOVES_PER_MESSAGE * messages.len() as u64 } else { 0 };
         let fitting = self.runs.iter().filter(|(_, run)| !run.is_merging && run.last_due_ms <= first.due_ms);
         let fitting = fitting.max_by_key(|(_, run)| run.last_due_ms).map(|(id, _)| *id);
-        let id = fitting.unwrap_or_else(|| self.new_run(Run::default()));
+        let id = fitting.unwrap_or_else(|| self.new_run(false));
         let run = self.runs.entry(id).or_default();
         messages.into_iter().for_each(|(delayed, is_transient)| _ = run.push(id, delayed, is_transient, draft));
     }
@@ -129,31 +107,21 @@ impl Delays {
         for (id, numbers) in runs.iter() {
             if let Some(run) = self.runs.get_mut(&id) {
                 run.uncommitted -= numbers.len();
-                run.waiting |= numbers & &*new;
+                run.extend(&(numbers & &*new));
             }
             *new -= numbers;
         }
     }
 
-    /// The run among `ids` whose head is due first, and when. Of equal times, the one that was stored first.
-    fn earliest(&mut self, concerns: impl Fn(u64) -> bool, shelf: &dyn Shelf) -> Result<Option<(u64, u64)>, Wait> {
-        let mut earliest = None;
-        for (id, run) in self.runs.iter_mut().filter(|(id, _)| concerns(**id)) {
-            let Some(due_ms) = run.first_due_ms(shelf)? else { continue };
-            earliest = earliest.filter(|(earlier_ms, _)| *earlier_ms <= due_ms).or(Some((due_ms, *id)));
-        }
-        Ok(earliest)
-    }
-
     /// The next message whose time has come. It stays in the log until the caller releases it.
     pub fn pop_due(&mut self, turn: &mut Turn<'_>) -> Result<Option<Messages>, Wait> {
-        let Some((due_ms, id)) = self.earliest(|_| true, turn.shelf)? else { return Ok(None) };
+        let Some((due_ms, run)) = earliest(self.runs.values_mut(), turn.shelf)? else { return Ok(None) };
         if due_ms > turn.now_ms {
             turn.wake_at(Some(due_ms));
             return Ok(None);
         }
         turn.require_strength()?;
-        let message = self.runs.entry(id).or_default().pop(turn.shelf)?;
+        let message = run.pop(turn.shelf)?;
         turn.spend_on(&message);
         Ok(Some(message))
     }
@@ -174,7 +142,7 @@ impl Delays {
         for (tier, ids) in &tiers {
             for inputs in ids.chunks_exact(RUNS_PER_MERGE) {
                 inputs.iter().for_each(|id| self.runs.entry(*id).or_default().is_merging = true);
-                let output = self.new_run(Run { is_merging: true, ..Run::default() });
+                let output = self.new_run(true);
                 self.merges.push(Merge { inputs: inputs.to_vec(), output, tier: *tier });
             }
         }
@@ -183,15 +151,17 @@ impl Delays {
 
     /// The smallest merges go first, since they remove the most runs for the work.
     pub fn merge(&mut self, draft: &mut Draft, turn: &mut Turn<'_>) -> Result<(), Wait> {
-        for at in 0..self.merges.len() {
-            let (inputs, output) = (self.merges[at].inputs.clone(), self.merges[at].output);
-            while let Some((_, id)) = self.earliest(|id| inputs.contains(&id), turn.shelf)? {
+        for Merge { inputs, output: id, .. } in &self.merges {
+            let runs = self.runs.iter_mut().filter(|(other, _)| *other == id || inputs.contains(other));
+            let mut inputs: Vec<&mut Run> = runs.map(|(_, run)| run).collect();
+            let Some(output) = inputs.pop() else { continue };
+            while let Some((_, run)) = earliest(inputs.iter_mut().map(|run| &mut **run), turn.shelf)? {
                 if draft.bytes >= MERGED_BYTES_PER_ENTRY || !turn.has_room() {
                     return Ok(());
                 }
-                let message = self.runs.entry(id).or_default().pop(turn.shelf)?;
-                let (delayed, is_transient) = (delayed_in(&message), message.block.traits.is_transient);
-                let copy = self.runs.entry(output).or_default().push(output, delayed, is_transient, draft);
+                let message = run.pop(turn.shelf)?;
+                let copy = output.push(*id, delayed_in(&message), message.block.traits.is_transient, draft);
+                self.owed_moves = self.owed_moves.saturating_sub(1);
                 draft.moved.insert(copy);
                 draft.released.insert(message.first);
             }
@@ -200,15 +170,12 @@ impl Delays {
     }
 
     pub fn purge(&mut self) -> Numbers {
-        let purged = self.runs.values().fold(Numbers::new(), |purged, run| purged | &run.waiting);
+        let purged = self.runs.values().fold(Numbers::new(), |purged, run| purged | run.numbers());
         self.forget(&purged);
         purged
     }
 
     pub fn forget(&mut self, lost: &Numbers) {
-        for run in self.runs.values_mut() {
-            run.waiting -= lost;
-            (run.first_due_ms, run.reader) = Default::default();
-        }
+        self.runs.values_mut().for_each(|run| run.forget(lost));
     }
 }

@@ -81,6 +81,11 @@ impl<K: Copy + Ord> Groups<K> {
         self.change_each(|numbers| *numbers &= kept);
     }
 
+    /// For sets that were built number by number, and are mostly stretches.
+    pub fn compress(&mut self) {
+        self.change_each(|numbers| _ = numbers.optimize());
+    }
+
     fn change_each(&mut self, change: impl Fn(&mut Numbers)) {
         self.0.retain(|_, numbers| {
             change(numbers);

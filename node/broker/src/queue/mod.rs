@@ -27,6 +27,7 @@ mod proxy;
 mod reader;
 mod requests;
 mod returns;
+mod run;
 mod scale;
 mod senders;
 mod stream;

@@ -49,6 +49,7 @@ impl Queue {
             pending.in_flight.back_mut().map_or(outbox, |last| &mut last.notices).append(&mut notices);
             return None;
         }
+        draft.changes.runs.compress();
         let next = Draft::starting_at(draft.numbers.end);
         let Draft { blocks, bytes, load, changes, released, moved, stored_end, must_log_changes, has_verdicts, .. } =
             std::mem::replace(draft, next);

@@ -37,6 +37,10 @@ impl Reader {
         Ok(taken)
     }
 
+    pub fn take_one(&mut self, number: u64, shelf: &dyn Shelf) -> Result<Messages, Wait> {
+        self.take(number, &Numbers::new(), (1, usize::MAX), shelf)
+    }
+
     /// Takes out of `numbers` the first of them, and those that follow it in its block.
     pub fn pop(&mut self, numbers: &mut Numbers, shelf: &dyn Shelf) -> Result<Messages, Wait> {
         let messages = self.take(numbers.min().ok_or(Wait::ForBlock)?, numbers, (u64::MAX, usize::MAX), shelf)?;

@@ -12,6 +12,8 @@ use crate::error::StoreError;
 use crate::seam::{self, Instant};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// While the journal is still. A survey takes time for each log.
+const IDLE_SURVEY_INTERVAL: Duration = Duration::from_secs(4);
 /// A segment that consumers are still emptying is not worth rewriting.
 const SETTLED_AFTER: Duration = Duration::from_secs(3);
 const COLD_AFTER: Duration = Duration::from_secs(60);
@@ -46,10 +48,15 @@ struct Job {
 impl Store {
     pub(super) async fn tend_segments(self: Rc<Self>) {
         let (mut usage, mut unwanted, mut journal_bytes) = (BTreeMap::new(), Vec::new(), 0);
-        let mut pause = SURVEY_INTERVAL;
+        let (mut pause, mut surveyed_at) = (SURVEY_INTERVAL, seam::now());
         loop {
             seam::sleep(pause).await;
             let written = self.journal.bytes_written();
+            if written == journal_bytes && pause == SURVEY_INTERVAL && seam::now() < surveyed_at + IDLE_SURVEY_INTERVAL
+            {
+                continue;
+            }
+            surveyed_at = seam::now();
             let has_time = written - std::mem::replace(&mut journal_bytes, written) < QUIET_JOURNAL_BYTES;
             usage = self.survey(&usage, &mut unwanted);
             let tend = async {

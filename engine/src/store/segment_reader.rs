@@ -9,7 +9,7 @@ use segment_format::layout::block::Block;
 use segment_format::layout::file::{FileError, FileHeader, FileId, HEADER_BYTES};
 use segment_format::layout::index::{Run, Span, decode_spans, overlapping};
 use segment_format::layout::record::{Content, Record};
-use segment_format::layout::scan::{Found, scan};
+use segment_format::layout::scan::{Found, Frame, scan};
 use segment_format::layout::{LogId, Numbers, numbers_in};
 
 use super::Store;
@@ -49,6 +49,7 @@ pub struct SegmentReader<'a> {
     file: Option<Rc<dyn File>>,
     /// Small logs share frames, and compaction asks for them one after another.
     last_read: Option<Excerpt>,
+    last_scan: Option<(Range<u32>, Vec<Frame>)>,
 }
 
 impl<'a> SegmentReader<'a> {
@@ -58,7 +59,7 @@ impl<'a> SegmentReader<'a> {
             Err(error) if error.is_not_found() => None,
             file => Some(file?),
         };
-        Ok(Self { store, path, stamp: segment.stamp(store.salt), file, last_read: None })
+        Ok(Self { store, path, stamp: segment.stamp(store.salt), file, last_read: None, last_scan: None })
     }
 
     /// Never empty. If the index is damaged, the whole run is one span.
@@ -151,10 +152,15 @@ impl<'a> SegmentReader<'a> {
         let Some(file) = &self.file else { return Ok(()) };
         let excerpt = match self.last_read.take().filter(|excerpt| excerpt.covers(&extent)) {
             Some(excerpt) => excerpt,
-            None => read_extent(&**file, extent.clone()).await.during("read", &self.path)?,
+            None => {
+                self.last_scan = None;
+                read_extent(&**file, extent.clone()).await.during("read", &self.path)?
+            }
         };
-        let window = excerpt.window().narrowed(extent);
-        for frame in scan(window, self.stamp, None).frames.iter().filter(|frame| frame.records.iter().any(&wanted)) {
+        let window = excerpt.window().narrowed(extent.clone());
+        self.last_scan.take_if(|(scanned, _)| *scanned != extent);
+        let (_, frames) = self.last_scan.get_or_insert_with(|| (extent, scan(window, self.stamp, None).frames));
+        for frame in frames.iter().filter(|frame| frame.records.iter().any(&wanted)) {
             frame.payloads(window).records(&wanted).for_each(&mut visitor);
         }
         self.last_read = Some(excerpt).filter(|excerpt| excerpt.window().bytes.len() <= 2 * READ_BYTES);

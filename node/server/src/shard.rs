@@ -152,7 +152,7 @@ impl Shard {
                     inbox.push(ToConnection::Notice(to, notice));
                 }
             }
-            Letter::Metadata { asker, command } => self.metadata.inbox.push(ToMetadata::Submit(asker, *command)),
+            Letter::Metadata { asker, command } => self.metadata.inbox.push(ToMetadata::Submit(asker, command)),
             Letter::Committed(asker, outcome) => drop(asker.send(outcome)),
             Letter::NotDeleted(queue, refusal) => self.hosts.tell(queue, ToQueue::NotDeleted(refusal)),
             Letter::Message(from, message) => self.act_on(from, message),

@@ -73,7 +73,7 @@ pub struct ConsumerArguments {
     pub priority: i64,
     pub timeout_ms: Option<u64>,
     pub start: StreamStart,
-    pub filter: Option<Filter>,
+    pub filter: Option<Box<Filter>>,
 }
 
 impl ConsumerArguments {
@@ -111,7 +111,7 @@ impl ConsumerArguments {
             priority: integer("x-priority", Takes::Integer(i64::MIN..=i64::MAX))?.unwrap_or(0),
             timeout_ms: integer("x-consumer-timeout", NATURAL)?.map(i64::cast_unsigned),
             start,
-            filter: filter.transpose()?,
+            filter: filter.transpose()?.map(Box::new),
         })
     }
 }

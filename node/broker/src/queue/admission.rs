@@ -112,7 +112,7 @@ impl Queue {
         let coming_bytes: usize = lead.pending.in_flight.iter().map(|entry| entry.bytes).sum();
         let waiting = lead.contents.ready_count() + loads().map(|load| load.count).sum::<u64>();
         let wanted = (count.saturating_sub(waiting), bytes.saturating_sub(coming_bytes));
-        let (mut length, mut body_bytes) = (lead.delays.len(), 0);
+        let (mut length, mut body_bytes) = (lead.delays.waiting(), 0);
         if wanted.0 == 0 || wanted.1 == 0 {
             length += waiting.saturating_sub(if wanted.1 == 0 { 0 } else { count });
             body_bytes = loads().map(|load| load.body_bytes).sum::<u64>()

@@ -57,7 +57,7 @@ impl Contents {
     /// Takes messages from the head of a lane.
     pub fn take(&mut self, level: Level, room: (u64, usize), shelf: &dyn Shelf) -> Result<Messages, Wait> {
         let Lane { reader, ready, .. } = self.lane(level);
-        let messages = reader.take(ready.min().ok_or(Wait::ForBlock)?, ready, room, shelf)?;
+        let messages = reader.take(ready.min().ok_or(Wait::Block)?, ready, room, shelf)?;
         ready.remove_range(messages.numbers());
         self.scale.iter_mut().for_each(|scale| scale.remove(&messages));
         self.note_turn(level, messages.block.count.into());

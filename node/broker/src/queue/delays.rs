@@ -65,7 +65,7 @@ impl Delays {
     }
 
     /// Those that are committed.
-    pub fn len(&self) -> u64 {
+    pub fn waiting(&self) -> u64 {
         self.runs.values().map(|run| run.waiting).sum()
     }
 

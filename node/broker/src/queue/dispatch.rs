@@ -40,7 +40,7 @@ impl Queue {
         let served = self.serve_gets(turn.rested(), outbox).and_then(|()| self.serve_consumers(turn));
         self.consumers.send(served.is_ok(), outbox);
         // New messages get one chance of a waiting consumer, however short their life or the queue.
-        let awaits_horizon = served == Err(Wait::ForHorizon);
+        let awaits_horizon = served == Err(Wait::Horizon);
         let is_head_fresh = || self.lead.contents.head().is_some_and(|(_, first, _)| first >= self.lead.fresh_from);
         if awaits_horizon && is_head_fresh() {
             return served;
@@ -113,7 +113,7 @@ impl Queue {
                 (false, false) if first < lane.horizon.committed => lane.horizon.committed,
                 (false, false) => {
                     lane.horizon.held_up_a_delivery();
-                    return Err(Wait::ForHorizon);
+                    return Err(Wait::Horizon);
                 }
             };
             count = count.min(end - first).min(block.count.into());

@@ -104,12 +104,12 @@ impl Queue {
     /// A delayed message is found in a lane only if damage took the command that listed it. Returns whether one was.
     pub(super) fn rescue_delayed(&mut self, level: Level, turn: &mut Turn<'_>) -> Result<bool, Wait> {
         let lane = self.lead.contents.lane(level);
-        let first = lane.ready.min().ok_or(Wait::ForBlock)?;
+        let first = lane.ready.min().ok_or(Wait::Block)?;
         if lane.reader.seek(first, turn.shelf)?.block.traits.form != Form::Delayed {
             return Ok(false);
         }
         turn.require_strength()?;
-        turn.has_room().then_some(()).ok_or(Wait::ForBlock)?;
+        turn.has_room().then_some(()).ok_or(Wait::Block)?;
         let message = self.lead.contents.take(level, (1, usize::MAX), turn.shelf)?;
         turn.spend_on(&message);
         self.lead.delays.adopt(&message, &mut self.lead.draft);

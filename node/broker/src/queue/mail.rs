@@ -65,7 +65,7 @@ pub struct Subscription {
     pub is_metered: bool,
     pub priority: i64,
     pub start: StreamStart,
-    pub filter: Option<Filter>,
+    pub filter: Option<Box<Filter>>,
 }
 
 /// Deliveries that a channel is done with.

@@ -12,7 +12,7 @@ impl Reader {
     /// The rest of the block from `number` on.
     pub fn seek(&mut self, number: u64, shelf: &dyn Shelf) -> Result<&mut Messages, Wait> {
         let known = self.0.take().filter(|rest| rest.numbers().contains(&number));
-        let mut messages = known.or_else(|| shelf.block(number)).ok_or(Wait::ForBlock)?;
+        let mut messages = known.or_else(|| shelf.block(number)).ok_or(Wait::Block)?;
         messages.skip_to(number);
         Ok(self.0.insert(messages))
     }
@@ -43,7 +43,7 @@ impl Reader {
 
     /// Takes out of `numbers` the first of them, and those that follow it in its block.
     pub fn pop(&mut self, numbers: &mut Numbers, shelf: &dyn Shelf) -> Result<Messages, Wait> {
-        let messages = self.take(numbers.min().ok_or(Wait::ForBlock)?, numbers, (u64::MAX, usize::MAX), shelf)?;
+        let messages = self.take(numbers.min().ok_or(Wait::Block)?, numbers, (u64::MAX, usize::MAX), shelf)?;
         numbers.remove_range(messages.numbers());
         Ok(messages)
     }

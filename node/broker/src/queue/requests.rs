@@ -180,7 +180,7 @@ impl Queue {
     fn check_deletable(&self, if_unused: bool, if_empty: bool) -> Result<(), Refusal> {
         let lead = &self.lead;
         let is_empty = matches!(self.count(), Answer::Counted { messages: 0, .. })
-            && lead.delays.len() == 0
+            && lead.delays.waiting() == 0
             && lead.backing_off.is_empty()
             && lead.draft.numbers.end == self.last_batch.end
             && lead.pending.unproposed.is_empty();

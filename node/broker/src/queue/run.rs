@@ -62,7 +62,7 @@ impl Run {
     }
 
     pub fn pop(&mut self, shelf: &dyn Shelf) -> Result<Messages, Wait> {
-        let first = self.stretches.front_mut().ok_or(Wait::ForBlock)?;
+        let first = self.stretches.front_mut().ok_or(Wait::Block)?;
         let message = self.reader.take_one(first.start, shelf)?;
         (first.start, self.waiting, self.first_due_ms) = (first.start + 1, self.waiting - 1, None);
         self.stretches.pop_front_if(|first| first.is_empty());

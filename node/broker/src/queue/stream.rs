@@ -20,7 +20,7 @@ pub struct Stream {
 #[derive(Default)]
 pub struct Bookmark {
     pub next: u64,
-    pub filter: Option<Filter>,
+    pub filter: Option<Box<Filter>>,
     pub reader: Reader,
 }
 
@@ -78,7 +78,7 @@ impl Stream {
         while !among.is_empty() {
             let middle = among.start.midpoint(among.end);
             let probe = self.first_from(middle).filter(|number| *number < among.end);
-            match probe.map(|number| turn.shelf.block(number).ok_or(Wait::ForBlock)).transpose()? {
+            match probe.map(|number| turn.shelf.block(number).ok_or(Wait::Block)).transpose()? {
                 Some(block) if block.time_ms < time_ms => among.start = block.numbers().end.min(among.end),
                 Some(block) => among.end = block.first.clamp(among.start, middle),
                 None => among.end = middle,

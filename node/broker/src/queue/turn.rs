@@ -15,11 +15,12 @@ pub trait Shelf {
     fn has_room(&self) -> bool;
 }
 
+/// What some work has to wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
-    ForBlock,
-    ForHorizon,
-    ForNextTurn,
+    Block,
+    Horizon,
+    NextTurn,
 }
 
 pub struct Turn<'a> {
@@ -54,7 +55,7 @@ impl<'a> Turn<'a> {
             return Ok(());
         }
         self.wake_at(Some(self.now_ms));
-        Err(Wait::ForNextTurn)
+        Err(Wait::NextTurn)
     }
 
     pub(super) fn spend(&mut self, bytes: usize, messages: u64) {

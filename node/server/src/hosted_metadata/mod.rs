@@ -38,7 +38,7 @@ const IDLE_TICK: Duration = Duration::from_secs(5);
 const SPREAD_PATIENCE: Duration = Duration::from_secs(1);
 
 pub enum ToMetadata {
-    Submit(Asker, Command),
+    Submit(Asker, Box<Command>),
     Forwarded(Bytes),
     Applied { node: u64, index: u64 },
     PeerUp(u64),
@@ -55,7 +55,7 @@ pub struct MetadataDesk {
 impl MetadataDesk {
     pub async fn commit(&self, command: Command) -> Result<(), Refusal> {
         let (asker, outcome) = oneshot::channel();
-        self.inbox.push(ToMetadata::Submit(Asker::Task(asker), command));
+        self.inbox.push(ToMetadata::Submit(Asker::Task(asker), Box::new(command)));
         outcome.await.unwrap_or_else(|_| Err(Code::InternalError.because("the node is stopping")))
     }
 }
@@ -155,7 +155,7 @@ impl HostedMetadata {
         while let Poll::Ready(letter) = self.shard.metadata.inbox.poll_pop(cx) {
             has_news = true;
             match letter {
-                ToMetadata::Submit(asker, command) => self.submissions.add(asker, command),
+                ToMetadata::Submit(asker, command) => self.submissions.add(asker, *command),
                 ToMetadata::Forwarded(entry) => {
                     self.forwarded.extend(Submission::decode(&entry).ok().map(|_| (seam::now(), entry)));
                 }

@@ -5,7 +5,17 @@ import time
 import pytest
 from pika.spec import Basic, Channel
 
-from harness.client import HOUR_MS, assert_reply, await_ready_count, drain, marked, now_ms, publish, x_arguments
+from harness.client import (
+    HOUR_MS,
+    assert_reply,
+    await_ready_count,
+    declare,
+    drain,
+    marked,
+    now_ms,
+    publish,
+    x_arguments,
+)
 from harness.cluster import declare_on
 from harness.wire import Wire, fill
 
@@ -77,3 +87,7 @@ def test_the_configured_timeout_covers_queues_without_their_own(new_node):
     with Wire.opened(node.url()) as wire:
         hold(wire, queue)
         await_timeout(wire)
+
+
+def test_a_queue_can_be_declared_again_with_a_timeout_that_it_lacks(channel, target):
+    assert declare(channel, target, consumer_timeout=60_000) == target

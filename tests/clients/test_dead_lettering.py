@@ -6,7 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness.client import (
+    Consumer,
+    await_ready_count,
     bodies,
+    connected,
     dead_letters_to,
     declare,
     eventually,
@@ -15,6 +18,7 @@ from harness.client import (
     publish,
     ready_count,
     subscribe,
+    x_arguments,
 )
 
 
@@ -118,3 +122,17 @@ def test_at_least_once_waits_for_a_queue_or_an_exchange_that_is_missing(connecti
     dead = subscribe(connection, late_queue).take(2)
     assert sorted(bodies(dead)) == ["no exchange", "no queue"]
     assert [count for message in dead for _, _, count in message.deaths] == [1, 1]
+
+
+@pytest.mark.parametrize("ending", ["delete", "auto_delete", "exclusive"])
+def test_dead_letters_leave_before_their_queue_goes(url, channel, name, target, ending):
+    queue, count = name(), 60
+    with connected(url) as connection:
+        own, options = connection.channel(), {} if ending == "delete" else {ending: True}
+        own.queue_declare(queue, durable=True, arguments=x_arguments(**dead_letters_to(target)), **options)
+        publish(own, queue, ["x" * 200_000] * count)
+        consumer = Consumer(own, queue)
+        own.basic_nack(consumer.take(count)[-1].tag, multiple=True, requeue=False)
+        if ending == "delete":
+            own.queue_delete(queue)
+    await_ready_count(channel, target, count)

@@ -194,6 +194,10 @@ def test_a_policy_is_listed_with_its_kind_until_it_is_cleared(shared_node, set_p
         ("set_policy", "^none", "[1]", ""),
         ("set_policy", "^none", "{", ""),
         ("set_policy", "^none(", '{"max-length": 1}', "^none("),
+        ("set_policy", r"^(?:(a\1?)b)+$", '{"max-length": 1}', "backreferences"),
+        ("set_policy", "((?=a)){4000000000}", '{"max-length": 1}', "too large"),
+        ("set_policy", r"(?=\w{20})" * 200, '{"max-length": 1}', "too large"),
+        ("set_policy", "^none", '{"delayed-retry-min": 2, "delayed-retry-max": 1}', "delayed-retry-max"),
         ("set_operator_policy", "^none", '{"dead-letter-exchange": "x"}', "dead-letter-exchange"),
     ],
 )
@@ -203,6 +207,12 @@ def test_a_bad_policy_is_refused_with_what_is_wrong(shared_node, command, patter
     assert (done.returncode, done.stderr[:7]) == (1, "error: ")
     assert named in done.stderr
     assert name not in listed(shared_node, f"list_{command[4:-1]}ies")
+
+
+def test_a_policy_that_nothing_can_take_draws_a_warning(node):
+    for definition, is_in_vain in [('{"max-age": "1D"}', False), ('{"max-age": "1D", "message-ttl": 5}', True)]:
+        done = run_ctl(node, "set_policy", "p", "^none", definition)
+        assert (done.returncode, "no effect" in done.stderr) == (0, is_in_vain)
 
 
 def test_the_default_queue_type_is_for_new_queues_that_name_none(node):

@@ -3,7 +3,7 @@
 import pytest
 from pika.spec import Basic
 
-from harness.client import bodies, eventually, exists, marked, publish, pump, subscribe
+from harness.client import bodies, eventually, exists, marked, offer, publish, pump, subscribe
 
 
 @pytest.fixture
@@ -76,3 +76,12 @@ def test_priority_does_not_unseat_a_classic_queues_consumer(connection, channel,
     subscribe(connection, queue, priority=9)
     publish(channel, queue, "a")
     assert bodies(active.take(1)) == ["a"]
+
+
+@pytest.mark.leveret_only
+def test_a_consumer_that_waits_to_take_over_makes_no_room_in_a_full_queue(connection, channel, new_queue):
+    queue = new_queue("quorum", single_active_consumer=True, max_length=2, overflow="reject-publish")
+    publish(channel, queue, "a")
+    subscribe(connection, queue).take(1)
+    subscribe(connection, queue, priority=5)
+    assert offer(channel, queue, "bcde") == ["b", "c"]

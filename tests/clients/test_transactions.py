@@ -9,6 +9,7 @@ from harness.client import (
     bodies,
     closes_channel,
     dead_letters_to,
+    declare,
     drain,
     get,
     marked,
@@ -104,3 +105,13 @@ def test_acknowledging_twice_fails_the_whole_transaction(channel, tx, new_queue,
         tx.tx_commit()
     await_ready_count(channel, queue, 1)
     assert ready_count(channel, target) == 0
+
+
+@pytest.mark.leveret_only
+def test_a_commit_reaches_a_queue_that_was_declared_again_meanwhile(channel, tx, target):
+    publish(tx, target, "a")
+    tx.queue_declare(target, passive=True)
+    channel.queue_delete(target)
+    declare(channel, target)
+    tx.tx_commit()
+    assert bodies(drain(channel, target)) == ["a"]

@@ -110,8 +110,14 @@ fn carry_out(command: Command, mut vhost: String, client: &Client, output: &Outp
             VhostOperation::SetDefaultQueueKind(default_queue_type)
         }
     };
+    let is_in_vain = matches!(&operation, VhostOperation::SetPolicy(_, policy) if !policy.can_have_effect());
     match client.operate(Operation::InVhost(vhost.clone(), operation))? {
-        Outcome::Done => Ok(output.print(&json!({ "result": "ok" }), |_| Ok(()))?),
+        Outcome::Done => {
+            if is_in_vain {
+                eprintln!("warning: the policy has no effect, since nothing that it applies to takes all its keys");
+            }
+            Ok(output.print(&json!({ "result": "ok" }), |_| Ok(()))?)
+        }
         Outcome::Policies(policies) => list(&vhost, &policies, output),
         _ => bail!(UNEXPECTED),
     }

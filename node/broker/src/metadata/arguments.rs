@@ -5,7 +5,7 @@
 use bytes::Bytes;
 
 use super::QueueKind;
-use super::keys::{KEYS, NATURAL, Takes, interval_ms};
+use super::keys::{KEYS, NATURAL, TARGET_SIZE, Takes, interval_ms};
 use crate::message::{Table, Value};
 use crate::queue::{Filter, StreamStart};
 use crate::{Refusal, Resource};
@@ -28,6 +28,10 @@ pub(super) fn check_for_queue(queue: Resource<'_>, kind: QueueKind, arguments: T
         if checked(queue, arguments, key.argument, &key.takes)?.is_some() && !key.kinds.contains(&kind) {
             return Err(queue.invalid_argument(key.argument, format_args!("not for a {kind} queue")));
         }
+    }
+    let delay = |name| arguments.get(name).and_then(Value::integer);
+    if delay("x-delayed-retry-max").is_some_and(|max| Some(max) < delay("x-delayed-retry-min")) {
+        return Err(queue.invalid_argument("x-delayed-retry-max", "it is below 'x-delayed-retry-min'"));
     }
     let needs =
         [("x-dead-letter-routing-key", "x-dead-letter-exchange"), ("x-delayed-retry-type", "x-delayed-retry-min")];
@@ -52,7 +56,9 @@ pub(super) fn checked<'a>(
 
 /// Those that a second declaration must repeat.
 pub(super) fn compared_for_queues() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().filter(|key| !matches!(key.takes, Takes::Anything)).map(|key| key.argument)
+    const PASSED_OVER_BY_RABBITMQ: [&str; 3] = ["x-consumer-timeout", "x-stream-filter-size-bytes", TARGET_SIZE];
+    let checked = KEYS.iter().filter(|key| !matches!(key.takes, Takes::Anything));
+    checked.map(|key| key.argument).filter(|name| !PASSED_OVER_BY_RABBITMQ.contains(name))
 }
 
 pub(super) fn check_equivalent(

@@ -8,6 +8,7 @@ mod cluster;
 mod definitions;
 mod exchange;
 mod keys;
+mod pattern;
 mod placement;
 mod policy;
 mod roster;

@@ -4,19 +4,16 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fancy_regex::{Regex, RegexBuilder};
 use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 
 use super::QueueKind;
 use super::keys::{SetBy, Takes, by_policy_key};
+use super::pattern::Pattern;
 use crate::message::{Table, Value};
 use crate::{Code, Name, Refusal};
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
-/// A pattern that needs more steps than this for a name does not match it.
-const MAX_BACKTRACKS: usize = 10_000;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Author {
@@ -60,7 +57,15 @@ impl Policy {
         is_meant && kind.is_none_or(|kind| keys.all(|key| key.kinds.contains(&kind)))
     }
 
-    fn compile(&self, author: Author) -> Result<Regex, String> {
+    /// Whether any queue or exchange could take a setting from it.
+    pub fn can_have_effect(&self) -> bool {
+        let definition = Table::stored(&self.definition);
+        let is_for_queues = definition.fields().any(|(name, _)| by_policy_key(name).is_some());
+        is_for_queues && QueueKind::ALL.into_iter().any(|kind| self.concerns(Some(kind)))
+            || definition.get(ALTERNATE_EXCHANGE).is_some() && self.concerns(None)
+    }
+
+    fn compile(&self, author: Author) -> Result<Pattern, String> {
         let definition = Table::stored(&self.definition);
         if self.name.is_empty() || definition.as_bytes().is_empty() {
             return Err("it needs a name and at least one key".to_owned());
@@ -82,14 +87,16 @@ impl Policy {
         if retries && definition.get("delayed-retry-min").is_none() {
             return Err("'delayed-retry-type' needs 'delayed-retry-min'".to_owned());
         }
-        let mut builder = RegexBuilder::new(&self.pattern);
-        let compiled = builder.backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES).build();
-        compiled.map_err(|cause| format!("invalid pattern '{}': {cause}", self.pattern))
+        let delay = |key| definition.get(key).and_then(Value::integer);
+        if delay("delayed-retry-max").is_some_and(|max| Some(max) < delay("delayed-retry-min")) {
+            return Err("'delayed-retry-max' is below 'delayed-retry-min'".to_owned());
+        }
+        Pattern::new(&self.pattern)
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Policies(RedBlackTreeMapSync<Name, (Arc<Policy>, Regex)>);
+pub struct Policies(RedBlackTreeMapSync<Name, (Arc<Policy>, Pattern)>);
 
 impl Policies {
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Policy>> {
@@ -110,10 +117,7 @@ impl Policies {
 
     /// The one of highest priority, and of those the first by name.
     pub(super) fn choose(&self, name: &str, kind: Option<QueueKind>) -> Option<Arc<Policy>> {
-        let matching = self
-            .0
-            .values()
-            .filter(|(policy, pattern)| policy.concerns(kind) && pattern.is_match(name).unwrap_or(false));
+        let matching = self.0.values().filter(|(policy, pattern)| policy.concerns(kind) && pattern.matches(name));
         matching.map(|(policy, _)| policy).min_by_key(|policy| Reverse(policy.priority)).cloned()
     }
 }

@@ -87,7 +87,7 @@ impl<'a> Sources<'a> {
     fn retry(&self) -> Option<Retry> {
         let kind = self.policy_first("x-delayed-retry-type")?.text().filter(|kind| *kind != b"disabled")?;
         let min_ms = self.least("x-delayed-retry-min")?;
-        let max_ms = self.least("x-delayed-retry-max").unwrap_or(min_ms);
+        let max_ms = self.least("x-delayed-retry-max").unwrap_or(0).max(min_ms);
         Some(Retry { delays_failed: kind != b"returned", delays_returned: kind != b"failed", min_ms, max_ms })
     }
 }

@@ -4,9 +4,10 @@ use super::delays::delayed_in;
 use super::forwarder::Forwarding;
 use super::groups::numbers_in;
 use super::lane::RETRIED;
-use super::{Notice, Phase, Queue, Turn, Wait};
+use super::{Lead, Notice, Phase, Queue, Turn, Wait};
 use crate::message::{Delayed, Form, Message, Messages, Traits};
 
+const PARTING_PATIENCE_MS: u64 = 3000;
 /// More would hold up the entries that release messages on time.
 const MERGING_ENTRIES_IN_FLIGHT: usize = 2;
 
@@ -107,6 +108,7 @@ impl Queue {
 
     /// Another queue's answer to one of [`Turn::forwarded`].
     pub fn forwarding_answered(&mut self, notice: Notice) {
+        self.lead.patient_until_ms = None;
         self.lead.forwarder.answered(&notice, &mut self.lead.draft.released);
     }
 
@@ -124,11 +126,25 @@ impl Queue {
         self.lead.forwarder.awaits_answers()
     }
 
-    pub(super) fn has_unsent_letters(&self) -> bool {
-        !self.lead.dead.is_empty() || self.lead.forwarder.has_unsent()
+    /// Whether dead letters are on their way out, or soon will be. Those that have failed do not count.
+    pub(super) fn is_sending_letters(&self) -> bool {
+        let Lead { dead, forwarder, patient_until_ms, .. } = &self.lead;
+        let has_any = forwarder.awaits_answers() || forwarder.has_unsent() || !dead.is_empty() && forwarder.has_room();
+        has_any && self.definition.holds_for.is_none() && patient_until_ms.is_none_or(|until_ms| self.now_ms < until_ms)
     }
 
-    /// What has expired is dead-lettered first, since a queue often outlives its messages only just.
+    /// A queue that is about to go waits for its dead letters, as long as their targets answer.
+    pub(super) fn see_letters_off(&mut self, turn: &mut Turn<'_>) {
+        if self.phase != Phase::Doomed && self.lead.pending.after_letters.is_empty() {
+            self.lead.patient_until_ms = None;
+        } else if self.is_sending_letters() {
+            let until_ms = *self.lead.patient_until_ms.get_or_insert(turn.now_ms + PARTING_PATIENCE_MS);
+            turn.wake_at(Some(until_ms));
+        } else {
+            self.lead.pending.after_releases.append(&mut self.lead.pending.after_letters);
+        }
+    }
+
     pub(super) fn expire_if_unused(&mut self, turn: &mut Turn<'_>) {
         let Some(expires_ms) = self.rules.expires_ms.filter(|_| !self.has_readers()) else {
             return self.lead.unused_since_ms = None;
@@ -136,7 +152,7 @@ impl Queue {
         let deadline_ms = *self.lead.unused_since_ms.get_or_insert(turn.now_ms) + expires_ms + 1;
         if turn.now_ms < deadline_ms {
             turn.wake_at(Some(deadline_ms));
-        } else if self.insists() || !self.has_unsent_letters() {
+        } else {
             self.phase = Phase::Doomed;
         }
     }

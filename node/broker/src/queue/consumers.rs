@@ -69,7 +69,8 @@ impl Consumers {
     }
 
     pub fn total_room(&self) -> (u64, usize) {
-        let rooms = self.lines.values().flatten().filter_map(|key| self.all.get(key)).map(Consumer::room);
+        let rooms = self.lines.values().flatten().filter_map(|key| self.all.get(key));
+        let rooms = rooms.filter(|consumer| self.may_serve(consumer)).map(Consumer::room);
         let rooms = rooms.filter(|(count, bytes)| *count > 0 && *bytes > 0);
         rooms.fold((0, 0), |(count, bytes), room| (count.saturating_add(room.0), bytes + room.1))
     }
@@ -187,9 +188,13 @@ impl Consumers {
     /// The consumer whose turn it is. It keeps its place until one of the calls below.
     pub fn front(&mut self) -> Option<(Key, &mut Consumer)> {
         let key = *self.lines.last_key_value()?.1.front()?;
-        // One that has become the active one waits until the last has settled all that it holds.
-        let may_go = |consumer: &&mut Consumer| !self.has_single_active || consumer.unsettled == self.unsettled;
-        Some((key, self.all.get_mut(&key).filter(may_go)?))
+        self.may_serve(self.all.get(&key)?).then_some(())?;
+        Some((key, self.all.get_mut(&key)?))
+    }
+
+    /// One that has become the active one waits until the last has settled all that it holds.
+    fn may_serve(&self, consumer: &Consumer) -> bool {
+        !self.has_single_active || consumer.unsettled == self.unsettled
     }
 
     pub fn pass_turn(&mut self) {

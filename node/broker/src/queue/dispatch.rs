@@ -34,6 +34,7 @@ impl Queue {
         } else if self.phase == Phase::Doomed {
             self.forward(turn);
         }
+        self.see_letters_off(turn);
     }
 
     fn serve(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {

@@ -90,6 +90,7 @@ struct Pending {
     after_releases: Outbox,
     whenever_released: Outbox,
     in_flight: VecDeque<InFlight>,
+    after_letters: Outbox,
     after_deletion: Outbox,
     /// Requests that wait for the phase to end.
     postponed: Vec<(ChannelId, Request)>,
@@ -113,6 +114,8 @@ struct Lead {
     /// The messages from here on have not yet been offered to consumers.
     fresh_from: u64,
     unused_since_ms: Option<u64>,
+    /// With dead letters, in a queue that is about to go.
+    patient_until_ms: Option<u64>,
     last_extent: Option<(u64, Extent)>,
     trimmed_end: u64,
     was_forced: bool,

@@ -78,6 +78,8 @@ impl Queue {
                 let notices = match self.phase {
                     Phase::Doomed => &mut self.lead.pending.after_deletion,
                     _ if self.definition.kind == QueueKind::Stream => outbox,
+                    // It may go with the connection, which waits for this.
+                    _ if self.definition.owner.is_some() => &mut self.lead.pending.after_letters,
                     // A closed channel's acks are on disk.
                     _ => &mut self.lead.pending.after_releases,
                 };
@@ -179,7 +181,8 @@ impl Queue {
 
     fn check_deletable(&self, if_unused: bool, if_empty: bool) -> Result<(), Refusal> {
         let lead = &self.lead;
-        let is_empty = matches!(self.count(), Answer::Counted { messages: 0, .. })
+        let is_empty = !lead.forwarder.is_stuck
+            && matches!(self.count(), Answer::Counted { messages: 0, .. })
             && lead.delays.waiting() == 0
             && lead.backing_off.is_empty()
             && lead.draft.numbers.end == self.last_batch.end
@@ -206,7 +209,7 @@ impl Queue {
 
     /// The host should have the queue deleted from the metadata. Its dead letters leave first, unless they are stuck.
     pub fn is_doomed(&self) -> bool {
-        self.phase == Phase::Doomed && (self.lead.dead.is_empty() || !self.lead.forwarder.has_room())
+        self.phase == Phase::Doomed && !self.is_sending_letters()
     }
 
     /// The metadata could not be changed. The queue goes on, and whoever asked for its deletion hears why.
@@ -231,7 +234,7 @@ impl Queue {
         let pending = std::mem::take(&mut self.lead.pending);
         outbox.extend(pending.in_flight.into_iter().flat_map(|entry| entry.notices));
         outbox.extend(pending.unproposed.into_iter().map(|publish| (publish.from, Notice::Stored(publish.receipt))));
-        outbox.extend(pending.after_releases);
+        outbox.extend(pending.after_releases.into_iter().chain(pending.after_letters));
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
         let asking = pending.gets.into_iter().chain(pending.searches.into_iter().map(|search| search.channel));
         outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));

@@ -56,10 +56,10 @@ impl Hosts {
         from: Route,
         (queue, purpose): (QueueId, Purpose),
         mail: ToHost,
-    ) -> Result<(), ToHost> {
+    ) -> Result<(), Box<ToHost>> {
         let is_member = || shard.view().homes.get(&queue).is_some_and(|home| home.is_on(shard.me()));
         let Some(inbox) = (self.is_running(queue) || is_member()).then(|| self.inbox(shard, queue)).flatten() else {
-            return Err(mail);
+            return Err(Box::new(mail));
         };
         if matches!(mail, ToHost::Begin { .. }) && from.wire.is_some() {
             self.visited.borrow_mut().entry(from).or_default().insert(queue);

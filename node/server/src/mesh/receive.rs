@@ -137,7 +137,9 @@ impl Shard {
                 }
             }
             Message::ToHost { queue, purpose, mail } => {
-                if let Err(ToHost::Begin { serial, .. }) = self.hosts.receive(self, from, (queue, purpose), mail) {
+                if let Err(mail) = self.hosts.receive(self, from, (queue, purpose), mail)
+                    && let ToHost::Begin { serial, .. } = *mail
+                {
                     self.answer(from, Message::ToProxy { queue, purpose, mail: ToProxy::Dismissed(serial) });
                 }
             }

@@ -287,7 +287,7 @@ impl Channel {
             Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, link)),
             Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link, cx),
             Method::TxSelect {} => return self.select_transactions(link),
-            Method::TxCommit {} => return self.commit(link),
+            Method::TxCommit {} => return self.commit(link, cx),
             Method::TxRollback {} => return self.roll_back(link),
             Method::ChannelClose { .. } => return Ok(self.close(true, link)),
 

@@ -180,15 +180,24 @@ impl Publishing {
             self.route(link, cx)?;
         }
         let Some(transaction) = &mut self.transaction else { return self.send(from, link) };
-        let (item, queues, requester) = (self.item.clone(), link.last_route.queues.clone(), link.last_route.requester);
+        let (vhost, item, requester) = (link.vhost(cx)?, self.item.clone(), link.last_route.requester);
+        let queues = link.last_route.queues.iter().filter_map(|queue| vhost.queue_with_id(*queue).cloned()).collect();
         let message = Uncommitted { item, traits: self.traits, is_mandatory: self.is_mandatory, queues, requester };
         link.partial_bytes += message.bytes();
         transaction.messages.push_back(message);
         limit_partial_bytes(link)
     }
 
-    pub fn send_committed(&mut self, message: Uncommitted, from: ChannelId, link: &mut Link) -> Result<(), Refusal> {
-        let Uncommitted { item, traits, is_mandatory, queues, requester } = message;
+    pub fn send_committed(
+        &mut self,
+        message: Uncommitted,
+        from: ChannelId,
+        link: &mut Link,
+        cx: &Context<'_>,
+    ) -> Result<(), Refusal> {
+        let (Uncommitted { item, traits, is_mandatory, queues, requester }, vhost) = (message, link.vhost(cx)?);
+        // By name, since a queue may have been deleted and declared again meanwhile.
+        let queues = queues.iter().filter_map(|queue| Some(vhost.queue(&queue.name).ok()?.id)).collect();
         (self.item, self.traits, self.is_mandatory) = (item, traits, is_mandatory);
         link.last_route = LastRoute { queues, requester, ..LastRoute::default() };
         self.send(from, link)

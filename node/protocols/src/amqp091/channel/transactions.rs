@@ -3,22 +3,23 @@
 //! Its publishes are stored before its acks take effect, so a crash between the two repeats work and loses none.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use leveret_broker::message::Traits;
-use leveret_broker::metadata::QueueId;
+use leveret_broker::metadata::QueueDefinition;
 use leveret_broker::{Code, Refusal};
 
 use super::{Channel, Step};
-use crate::ReplyAddress;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::{Context, ReplyAddress};
 
 /// A message that has been routed, and waits for the commit.
 pub struct Uncommitted {
     pub item: Vec<u8>,
     pub traits: Traits,
     pub is_mandatory: bool,
-    pub queues: Vec<QueueId>,
+    pub queues: Vec<Arc<QueueDefinition>>,
     pub requester: Option<ReplyAddress>,
 }
 
@@ -58,12 +59,12 @@ impl Channel {
     }
 
     /// It is tried again, sending as much as the connection has credit for, until all is stored.
-    pub(super) fn commit(&mut self, link: &mut Link) -> Result<Step, Refusal> {
+    pub(super) fn commit(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
         while let Some(message) =
             self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.messages.pop_front()
         {
             link.partial_bytes -= message.bytes();
-            self.publishing.send_committed(message, self.id, link)?;
+            self.publishing.send_committed(message, self.id, link, cx)?;
             if !link.has_publish_credit() || !link.has_room_to_reply() {
                 self.send_gathered(link);
                 return Ok(Step::AfterPublishes(None));

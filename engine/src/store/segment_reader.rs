@@ -14,11 +14,12 @@ use segment_format::layout::{LogId, Numbers, numbers_in};
 
 use super::Store;
 use super::files::{Excerpt, read_extent};
+use super::segment_writer::SPAN_BYTES;
 use crate::error::{IoContext, StoreError};
 use crate::log::LogCore;
 use crate::seam::{self, Access, File};
 
-/// Consecutive spans are read together up to this size.
+/// Consecutive spans are read together up to this size, on disk and once decompressed.
 const READ_BYTES: usize = 1 << 20;
 
 /// Some consecutive spans of a run.
@@ -32,7 +33,9 @@ impl Stretch {
     pub fn at(number: u64, run: &Run, spans: &[Span]) -> Self {
         let start = spans.partition_point(|span| span.first <= number).saturating_sub(1);
         let offset = spans[start].extent.start;
-        let more = spans[start + 1..].iter().take_while(|span| (offset..span.extent.end).len() <= READ_BYTES).count();
+        let expanded_span_bytes = (run.bytes as usize / spans.len()).max(SPAN_BYTES);
+        let following = spans[start..].iter().take(READ_BYTES / expanded_span_bytes).skip(1);
+        let more = following.take_while(|span| (offset..span.extent.end).len() <= READ_BYTES).count();
         let end = spans.get(start + more + 1).map_or(run.numbers.end, |next| next.first.min(run.numbers.end));
         Self {
             numbers: spans[start].first.min(number).max(run.numbers.start)..end,
@@ -165,5 +168,37 @@ impl<'a> SegmentReader<'a> {
         }
         self.last_read = Some(excerpt).filter(|excerpt| excerpt.window().bytes.len() <= 2 * READ_BYTES);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of a run with 100 spans, each of ten items.
+    fn numbers_read_with_25(stored_span_bytes: u32, expanded_span_bytes: u64) -> Range<u64> {
+        let span = |at: u32| Span {
+            first: u64::from(at) * 10,
+            time_ms: 0,
+            extent: at * stored_span_bytes..(at + 1) * stored_span_bytes,
+        };
+        let run = Run {
+            segment: FileId(1),
+            numbers: 0..1000,
+            items: 1000,
+            bytes: 100 * expanded_span_bytes,
+            first_time_ms: 0,
+            extent: 0..100 * stored_span_bytes,
+            index: None,
+        };
+        Stretch::at(25, &run, &(0..100).map(span).collect::<Vec<_>>()).numbers
+    }
+
+    #[test]
+    fn a_read_is_bounded_both_as_stored_and_as_decompressed() {
+        assert_eq!(numbers_read_with_25(256 << 10, 256 << 10), 20..60);
+        assert_eq!(numbers_read_with_25(512 << 10, 1 << 10), 20..40);
+        assert_eq!(numbers_read_with_25(100, 256 << 10), 20..60);
+        assert_eq!(numbers_read_with_25(1000, 16 << 20), 20..30);
     }
 }

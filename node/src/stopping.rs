@@ -9,6 +9,8 @@ use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+/// Wrappers such as `timeout` signal both the process and its group, which is one request.
+const SIGNAL_ECHO: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Signal,
@@ -28,7 +30,7 @@ pub fn forward(mut signals: Signals, events: &Sender<Event>) {
 
 /// A signal wins over a restart. The departure is then finished at the next start.
 pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<Afterwards> {
-    let (mut running, mut is_signalled, mut deadline) = (node.shards(), false, None::<Instant>);
+    let (mut running, mut signalled_at, mut deadline) = (node.shards(), None::<Instant>, None::<Instant>);
     while running > 0 {
         let event = match deadline {
             None => events.recv()?,
@@ -47,10 +49,10 @@ pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<After
                 running -= 1;
                 continue;
             }
-            Event::Signal if is_signalled => {
+            Event::Signal if signalled_at.is_some_and(|first| first.elapsed() > SIGNAL_ECHO) => {
                 bail!("stopped at once by a second signal; nothing that was confirmed is lost")
             }
-            Event::Signal => is_signalled = true,
+            Event::Signal => _ = signalled_at.get_or_insert_with(Instant::now),
             Event::DepartureRecorded => {}
         }
         deadline.get_or_insert_with(|| {
@@ -59,5 +61,5 @@ pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<After
             Instant::now() + STOP_TIMEOUT
         });
     }
-    Ok(if is_signalled { Afterwards::Exit } else { Afterwards::Restart })
+    Ok(if signalled_at.is_some() { Afterwards::Exit } else { Afterwards::Restart })
 }

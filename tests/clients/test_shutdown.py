@@ -1,6 +1,8 @@
 """SIGTERM. `Node.stop` and `Node.finish_stop` check for status 0."""
 
 import contextlib
+import os
+import signal
 
 import pytest
 from pika.spec import Basic, Connection
@@ -47,3 +49,9 @@ def test_clients_that_never_answer_cannot_prevent_a_stop(node):
         in_handshake.greet()
         in_publish.send(Basic.Publish(routing_key="nowhere"), header_frame(100))
         node.stop()
+
+
+def test_a_signal_that_comes_twice_at_once_still_stops_cleanly(node):
+    with Wire.opened(node.url()) as wire:
+        os.kill(node.pid, signal.SIGINT)  # two of one kind could merge on the way
+        stop_with_client(node, wire)

@@ -49,6 +49,8 @@ pub struct LogData {
     /// Unreadable, and not yet released.
     pub lost: Numbers,
     pub newly_lost: Numbers,
+    /// Not here, and not to be fetched: another replica has applied their release, which this one has yet to.
+    forgone: Numbers,
     pub just_loaded: Option<Block>,
     pub is_loading: bool,
     pub has_readers: bool,
@@ -148,6 +150,10 @@ impl LogData {
         if entry.kind == EntryKind::Membership {
             state.members = Members::decode(&entry.command).map(|members| (position, members));
         }
+        if entry.kind == EntryKind::Blank {
+            // A leader that was forced may lack the release.
+            self.forgone.clear();
+        }
         state.time_ms = state.time_ms.max(entry.time_ms);
         state.next_item = state.next_item.max(entry.items.end);
         if !entry.items.is_empty() {
@@ -169,6 +175,7 @@ impl LogData {
             {
                 *numbers -= &entry.released;
             }
+            self.forgone -= &entry.released;
             self.released_unoptimized += entry.released.len();
             if self.released_unoptimized >= RELEASES_PER_OPTIMIZATION {
                 self.released_unoptimized = 0;
@@ -211,6 +218,7 @@ impl LogData {
                 needed.insert_range(entry.items.clone());
             }
         }
+        needed -= &self.forgone;
         needed
     }
 
@@ -236,7 +244,8 @@ impl LogData {
         let is_applied = self.state.applied.is_some_and(|applied| entry.position.index <= applied.index);
         let mut numbers = if is_applied { self.state.live.iter() } else { entry.stored.iter() };
         (from < entry.items.end).then(|| numbers.advance_to(from))?;
-        numbers.take_while(|number| *number < entry.items.end).find(|number| !self.lost.contains(*number))
+        let is_gone = |number: u64| self.lost.contains(number) || self.forgone.contains(number);
+        numbers.take_while(|number| *number < entry.items.end).find(|number| !is_gone(*number))
     }
 
     pub fn lose(&mut self, mut numbers: Numbers, found: Voids) {
@@ -252,8 +261,15 @@ impl LogData {
         self.state.missing |= numbers;
     }
 
+    /// Does without missing items that another replica has released. A new leader cannot wait to apply that release
+    /// itself: it commits nothing until it has sent the entries that hold them.
+    pub fn forgo(&mut self, released: &Numbers) {
+        self.forgone |= released & &self.state.missing;
+        self.state.missing -= released;
+    }
+
     pub fn lacks(&self, number: u64) -> bool {
-        self.state.missing.contains(number) || self.lost.contains(number)
+        self.state.missing.contains(number) || self.lost.contains(number) || self.forgone.contains(number)
     }
 
     pub fn place(&mut self, block: PlacedBlock) {
@@ -351,7 +367,7 @@ impl LogData {
         let last_file = self.placed.split_off(&end).into_values().next_back().map(|block| block.file);
         self.last_file_with_voids = self.last_file_with_voids.max(last_file);
         self.just_loaded = None;
-        for numbers in [&mut self.state.missing, &mut self.lost, &mut self.newly_lost] {
+        for numbers in [&mut self.state.missing, &mut self.lost, &mut self.newly_lost, &mut self.forgone] {
             numbers.remove_range(end..);
         }
     }
@@ -368,6 +384,7 @@ impl LogData {
     pub fn install(&mut self, state: LogState, kept_end: u64) {
         self.tail.clear();
         self.retained.clear();
+        self.forgone.clear();
         self.void_items_from(kept_end);
         self.state.install(state, kept_end);
         self.state.missing -= &self.lost;
@@ -389,5 +406,42 @@ impl LogData {
     pub fn purge(&mut self, through: Position) {
         self.purged = self.purged.max(Some(through));
         self.retained.drain(..self.retained.partition_point(|entry| entry.position.index <= through.index));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use segment_format::layout::numbers_in;
+
+    use super::*;
+
+    /// Items 0 to 2 in an unapplied entry, of which 1 is damaged here and released elsewhere.
+    fn log_that_forgoes_an_item() -> (LogData, Rc<Entry>) {
+        let entry = Rc::new(Entry { items: 0..3, stored: numbers_in(0..3), ..Entry::default() });
+        let mut data = LogData { is_replicated: true, ..LogData::default() };
+        data.push(entry.clone(), Some(0));
+        data.miss(numbers_in(1..2));
+        data.forgo(&numbers_in(1..3));
+        (data, entry)
+    }
+
+    #[test]
+    fn a_damaged_item_that_is_released_elsewhere_is_neither_sent_nor_read_nor_fetched_again() {
+        let (data, entry) = log_that_forgoes_an_item();
+        assert_eq!([0, 1].map(|from| data.next_to_send(&entry, from)), [Some(0), Some(2)]);
+        assert_eq!(data.needed(), Numbers::from_iter([0, 2]));
+        assert!(data.lacks(1) && data.state.missing.is_empty());
+    }
+
+    #[test]
+    fn it_is_needed_again_if_the_next_leader_lacks_the_release() {
+        let (mut data, _) = log_that_forgoes_an_item();
+        let position = Position { index: 1, term: 1, leader: 1 };
+        data.push(Rc::new(Entry { position, kind: EntryKind::Blank, items: 3..3, ..Entry::default() }), Some(0));
+        data.commit_end = 2;
+        data.apply_next(0).unwrap();
+        assert!(data.lacks(1));
+        data.apply_next(0).unwrap();
+        assert_eq!((data.lacks(1), data.needed()), (false, numbers_in(0..3)));
     }
 }

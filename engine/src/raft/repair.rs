@@ -91,7 +91,7 @@ impl Group {
             released.remove_range(self.log.data.borrow().void_since(voids)..);
             blocks.retain(|block| block.is_sane() && numbers.range_cardinality(block.header.numbers()) > 0);
             if !blocks.is_empty() || !released.is_empty() {
-                self.log.data.borrow_mut().state.missing -= released;
+                self.log.data.borrow_mut().forgo(&released);
                 let blocks = blocks.into_iter().flat_map(|block| block.live_parts(&numbers)).collect();
                 if let Err(error) = self.store.mend(&self.log, blocks, voids).await {
                     tracing::warn!("the repair of {} is put off: {error}", self.label());

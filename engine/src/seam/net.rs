@@ -11,6 +11,10 @@ pub trait Listener: Send {
 pub trait Socket: Send {
     fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+    /// Ready once all that was written has been handed to the network. Only a socket that encrypts holds any back.
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
     /// Tells the peer that nothing more will be written.
     fn finish_writing(&mut self);
     /// Leaves this shard, so that it can be sent to another. It then belongs to the next shard that polls it.

@@ -3,11 +3,13 @@
 //! Internal to Leveret: any release may change it. No I/O, and time and randomness come as arguments.
 
 pub mod amqp091;
+mod arrival;
 mod output;
 mod reply_address;
 
 use std::time::Duration;
 
+pub use arrival::{Arrival, ClientCertificate, TlsDetails};
 use leveret_broker::message::MessageBlock;
 use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};

@@ -5,6 +5,7 @@
 mod accept;
 mod alarms;
 mod connection;
+mod doorway;
 mod forming;
 mod hosted_metadata;
 mod hosted_queue;
@@ -19,6 +20,7 @@ mod rounds;
 mod settings;
 mod shard;
 
+pub use doorway::{ClientListener, Doorway, PeerDoorway};
 pub use mesh::read_message;
 pub use node::{Listeners, Node, NodeError};
 pub use settings::{ClusterSettings, FirstStart, Seed, Settings, VERSIONS};

@@ -1,0 +1,22 @@
+//! What happens on a socket before its protocol begins: TLS, and a proxy's header.
+
+use std::sync::Arc;
+
+use leveret_engine::seam::{Listener, Pending, Socket};
+use leveret_protocols::Arrival;
+
+/// Called on the shard that will serve the client, which also limits the time that it may take.
+pub trait Doorway: Send + Sync {
+    fn admit(&self, socket: Box<dyn Socket>, arrival: Arrival) -> Pending<'static, (Box<dyn Socket>, Arrival)>;
+}
+
+pub struct ClientListener {
+    pub listener: Box<dyn Listener>,
+    pub doorway: Option<Arc<dyn Doorway>>,
+}
+
+/// Wraps each connection between nodes before anything is said on it.
+pub trait PeerDoorway: Send + Sync {
+    fn accepted(&self, socket: Box<dyn Socket>) -> Pending<'static, Box<dyn Socket>>;
+    fn dialled(&self, socket: Box<dyn Socket>, host: &str) -> Pending<'static, Box<dyn Socket>>;
+}

@@ -48,6 +48,7 @@ pub fn prepare(name: &NodeName, config: &Cluster) -> anyhow::Result<(ClusterSett
         balances_leaders: config.leader_locator == LeaderLocator::Balanced,
         quorum_group_size: config.quorum_group_size,
         versions: VERSIONS,
+        doorway: None,
     };
     Ok((settings, listener))
 }

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::NodeName;
+use crate::http::Http;
+use crate::tls::Tls;
 
 pub const DEFAULT_PEER_PORT: u16 = 25672;
 
@@ -52,6 +54,8 @@ pub struct Config {
     /// The budget for all of the node's journals together.
     pub journal_max_bytes: u64,
     pub cluster: Cluster,
+    pub http: Http,
+    pub tls: Tls,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -192,6 +196,8 @@ impl Default for Config {
                 leader_locator: LeaderLocator::ClientLocal,
                 quorum_group_size: 3,
             },
+            http: Http::default(),
+            tls: Tls::default(),
         }
     }
 }
@@ -229,6 +235,8 @@ impl fmt::Debug for Config {
             .field("shards", &self.shards)
             .field("journal_max_bytes", &self.journal_max_bytes)
             .field("cluster", &self.cluster)
+            .field("http", &self.http)
+            .field("tls", &self.tls)
             .finish_non_exhaustive()
     }
 }

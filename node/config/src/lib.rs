@@ -5,6 +5,7 @@
 //! part of the broker.
 
 mod config;
+pub mod http;
 mod key;
 mod node_name;
 mod read;
@@ -12,6 +13,7 @@ mod report;
 mod settings;
 mod substitution;
 mod syntax;
+pub mod tls;
 mod unsupported;
 mod value;
 

@@ -5,6 +5,8 @@ use leveret_broker::metadata::Hashing;
 use leveret_engine::peer::{Address, Secret, Versions};
 use leveret_protocols::amqp091;
 
+use crate::PeerDoorway;
+
 /// The versions of the peer protocol that this release speaks.
 pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 
@@ -43,6 +45,7 @@ pub struct ClusterSettings {
     pub balances_leaders: bool,
     pub quorum_group_size: usize,
     pub versions: Versions,
+    pub doorway: Option<Arc<dyn PeerDoorway>>,
 }
 
 impl Default for ClusterSettings {
@@ -57,6 +60,7 @@ impl Default for ClusterSettings {
             balances_leaders: false,
             quorum_group_size: 3,
             versions: VERSIONS,
+            doorway: None,
         }
     }
 }

@@ -13,6 +13,8 @@ from harness.client import eventually
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for AMQP")
+HTTP_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for the HTTP API")
+METRICS_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for metrics")
 PEER_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for peers")
 
 
@@ -31,6 +33,7 @@ class Node:
         self.config = list(config)
         self.name = "test@127.0.0.1"
         self.port = 0
+        self.http_port = 0
         self.environment: dict[str, str] = {}
         self.launcher: list[str] = []  # a command that the binary is run through
         self.data_dir = data_dir or home / "data"
@@ -53,6 +56,13 @@ class Node:
     def url(self, user: str = "guest", password: str = "guest", vhost: str = "/") -> str:
         user, password, vhost = (quote(part, safe="") for part in (user, password, vhost))
         return f"amqp://{user}:{password}@127.0.0.1:{self.port or self._announced_port}/{vhost}"
+
+    def http_url(self) -> str:
+        """Known before the node is ready."""
+        return f"http://127.0.0.1:{self.http_port or self._announced_ports(HTTP_LINE)[-1]}"
+
+    def metrics_url(self) -> str:
+        return f"http://127.0.0.1:{self._announced_ports(METRICS_LINE)[-1]}"
 
     def output(self) -> str:
         """Standard output and logs of every start so far."""
@@ -160,7 +170,14 @@ class Node:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         assert not self.running, "the node is already running"
-        self._config_file.write_text("\n".join([f"listeners.tcp.1 = 127.0.0.1:{self.port}", *self.config, ""]))
+        listeners = [
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}",
+            "management.tcp.ip = 127.0.0.1",
+            f"management.tcp.port = {self.http_port}",
+            "prometheus.tcp.ip = 127.0.0.1",
+            "prometheus.tcp.port = 0",
+        ]
+        self._config_file.write_text("\n".join([*listeners[:1], *self.config, *listeners[1:], ""]))
         options = ["--config", str(self._config_file), "--data-dir", str(self.data_dir)]
         # A secret from the shell would have every node listen for peers on the same port.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("LEVERET_CLUSTER_")}

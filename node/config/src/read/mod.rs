@@ -5,10 +5,12 @@
 
 mod access;
 mod cluster;
+mod http;
 mod logging;
 mod network;
 mod protocol;
 mod resources;
+mod tls;
 
 use crate::Config;
 use crate::settings::{Setting, Settings};
@@ -22,6 +24,8 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     resources::read(settings, &mut config);
     logging::read(settings, &mut config);
     cluster::read(settings, &mut config);
+    http::read(settings, &mut config);
+    tls::read(settings, &mut config);
     config
 }
 

@@ -21,7 +21,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
     let files = machine::raise_file_limit();
     let files_for_connections = files.saturating_sub(FILES_KEPT_PER_SHARD * (shards as u64 + 1)).max(files / 4);
     let mechanism = |mechanism: &Mechanism| match mechanism {
-        Mechanism::Plain => amqp091::Mechanism::Plain,
+        Mechanism::Plain | Mechanism::External => amqp091::Mechanism::Plain,
         Mechanism::AmqPlain => amqp091::Mechanism::AmqPlain,
         Mechanism::Anonymous => amqp091::Mechanism::Anonymous,
     };
@@ -53,7 +53,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
             password: config.default_pass,
             tags: config.default_user_tags,
             hashing: match config.password_hashing {
-                PasswordHashing::Sha256 => Hashing::Sha256,
+                PasswordHashing::Sha256 | PasswordHashing::Md5 => Hashing::Sha256,
                 PasswordHashing::Sha512 => Hashing::Sha512,
             },
         },

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::NodeName;
 use crate::http::Http;
+use crate::oauth::OAuth;
 use crate::tls::Tls;
 
 pub const DEFAULT_PEER_PORT: u16 = 25672;
@@ -36,12 +37,21 @@ pub struct Config {
     pub default_pass: String,
     pub default_vhost: String,
     pub default_user_tags: Vec<String>,
+    pub default_permissions: Permissions,
+    pub definitions: Option<Definitions>,
+    /// Where `amq.rabbitmq.event` is.
+    pub event_vhost: String,
     pub loopback_users: Vec<String>,
+    /// In the order in which they are tried. Never empty.
+    pub auth_backends: Vec<AuthBackend>,
+    /// There if, and only if, `auth_backends` has [`AuthBackend::OAuth`].
+    pub oauth: Option<OAuth>,
     /// In order of preference. Never empty, and without `Anonymous` when `anonymous_login` is `None`.
     pub auth_mechanisms: Vec<Mechanism>,
     /// The user and password that an anonymous client logs in with.
     pub anonymous_login: Option<(String, String)>,
     pub password_hashing: PasswordHashing,
+    pub password_rule: PasswordRule,
     pub cluster_name: Option<String>,
     pub server_properties: Vec<(String, String)>,
     pub default_queue_type: QueueType,
@@ -107,12 +117,43 @@ pub enum Mechanism {
     Plain,
     AmqPlain,
     Anonymous,
+    External,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuthBackend {
+    Internal,
+    OAuth,
+}
+
+/// Regular expressions, not yet compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permissions {
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definitions {
+    /// A file, or a folder of them.
+    pub path: PathBuf,
+    pub skip_if_unchanged: bool,
+}
+
+/// What a new password must be like.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PasswordRule {
+    pub min_length: Option<usize>,
+    /// A regular expression, not yet compiled.
+    pub pattern: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PasswordHashing {
     Sha256,
     Sha512,
+    Md5,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +173,30 @@ pub enum Limit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Logging {
     pub console: Option<LogOutput>,
+    pub console_is_stdout: bool,
+    /// On a terminal.
+    pub uses_colours: bool,
     pub file: Option<(PathBuf, LogOutput)>,
+    pub rotation: Rotation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rotation {
+    pub max_bytes: Option<u64>,
+    pub schedule: Option<Schedule>,
+    /// How many old files are kept.
+    pub count: usize,
+}
+
+/// The minutes, in UTC, that match every part which is there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// A month that is too short for it has its last day instead.
+    pub day_of_month: Option<u32>,
+    /// Zero is Sunday.
+    pub day_of_week: Option<u32>,
+    pub hour: Option<u32>,
+    pub minute: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,17 +238,29 @@ impl Default for Config {
             default_pass: GUEST.into(),
             default_vhost: "/".into(),
             default_user_tags: vec!["administrator".into()],
+            default_permissions: Permissions { configure: ".*".into(), write: ".*".into(), read: ".*".into() },
+            definitions: None,
+            event_vhost: "/".into(),
             loopback_users: vec![GUEST.into()],
+            auth_backends: vec![AuthBackend::Internal],
+            oauth: None,
             auth_mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous],
             anonymous_login: Some((GUEST.into(), GUEST.into())),
             password_hashing: PasswordHashing::Sha256,
+            password_rule: PasswordRule::default(),
             cluster_name: None,
             server_properties: Vec::new(),
             default_queue_type: QueueType::Classic,
             memory_high_watermark: Limit::Relative(0.6),
             total_memory_override_bytes: None,
             disk_free_limit: Limit::Bytes(50_000_000),
-            log: Logging { console: Some(LogOutput { level: LogLevel::Info, json: false }), file: None },
+            log: Logging {
+                console: Some(LogOutput { level: LogLevel::Info, json: false }),
+                console_is_stdout: false,
+                uses_colours: true,
+                file: None,
+                rotation: Rotation { max_bytes: None, schedule: None, count: 5 },
+            },
             shards: None,
             journal_max_bytes: 256 << 20,
             cluster: Cluster {
@@ -221,10 +297,16 @@ impl fmt::Debug for Config {
             .field("default_user", &self.default_user)
             .field("default_vhost", &self.default_vhost)
             .field("default_user_tags", &self.default_user_tags)
+            .field("default_permissions", &self.default_permissions)
+            .field("definitions", &self.definitions)
+            .field("event_vhost", &self.event_vhost)
             .field("loopback_users", &self.loopback_users)
+            .field("auth_backends", &self.auth_backends)
+            .field("oauth", &self.oauth)
             .field("auth_mechanisms", &self.auth_mechanisms)
             .field("anonymous_login_user", &self.anonymous_login.as_ref().map(|(user, _)| user))
             .field("password_hashing", &self.password_hashing)
+            .field("password_rule", &self.password_rule)
             .field("cluster_name", &self.cluster_name)
             .field("server_properties", &self.server_properties)
             .field("default_queue_type", &self.default_queue_type)

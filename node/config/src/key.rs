@@ -37,6 +37,10 @@ impl Key {
         self.words.last().map_or("", String::as_str)
     }
 
+    pub fn word(&self, position: usize) -> &str {
+        self.words.get(position).map_or("", String::as_str)
+    }
+
     pub fn matches(&self, pattern: &str) -> bool {
         let mut words = self.words.iter();
         for part in pattern.split('.') {

@@ -8,6 +8,7 @@ mod config;
 pub mod http;
 mod key;
 mod node_name;
+pub mod oauth;
 mod read;
 mod report;
 mod settings;
@@ -22,8 +23,9 @@ use std::io::Read;
 use std::path::Path;
 
 pub use config::{
-    Cluster, Config, DEFAULT_PEER_PORT, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging,
-    Mechanism, PasswordHashing, QueueType, TcpOptions,
+    AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, ListedNode, Listener, LogLevel,
+    LogOutput, Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule,
+    TcpOptions,
 };
 pub use node_name::NodeName;
 pub use report::{Errors, Warning};

@@ -16,6 +16,7 @@ pub(crate) struct Setting<T> {
 }
 
 pub(crate) struct Settings<'a> {
+    written: Vec<(usize, Key)>,
     unread: Vec<Entry>,
     /// Asking is what makes a key supported, so no second list of them has to be kept in step.
     asked_patterns: Vec<&'static str>,
@@ -24,7 +25,8 @@ pub(crate) struct Settings<'a> {
 
 impl<'a> Settings<'a> {
     pub fn new(entries: Vec<Entry>, report: &'a mut Report) -> Self {
-        Self { unread: entries, asked_patterns: Vec::new(), report }
+        let written = entries.iter().map(|entry| (entry.line, entry.key.clone())).collect();
+        Self { written, unread: entries, asked_patterns: Vec::new(), report }
     }
 
     /// The valid settings that match `pattern`, in file order. Invalid ones are reported.
@@ -42,6 +44,12 @@ impl<'a> Settings<'a> {
 
     pub fn one<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Option<Setting<T>> {
         self.all(key, parse).pop()
+    }
+
+    /// The first line that matches, whatever its value. This does not count as asking for it.
+    pub fn first(&self, pattern: &str) -> Option<Setting<()>> {
+        let (line, key) = self.written.iter().find(|(_, key)| key.matches(pattern))?.clone();
+        Some(Setting { line, key, value: () })
     }
 
     pub fn value<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {

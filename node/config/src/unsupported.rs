@@ -22,7 +22,7 @@ type Row = (&'static str, &'static str);
 
 const TOP_LEVEL: &str = "";
 const TLS: &str = "TLS";
-const OTHER_BACKEND: &str = "an authentication backend other than the internal one";
+const UI_SIGN_IN: &str = "the web UI's sign-in through an OAuth 2 provider";
 
 /// What is asked for, the values that ask for nothing, and the keys. The first match decides.
 const REFUSED: &[(&str, &[&str], Row)] = &[
@@ -36,15 +36,19 @@ const REFUSED: &[(&str, &[&str], Row)] = &[
     ("login by certificate", &["false"], ("stream mqtt stomp", "ssl_cert_login")),
     ("login by certificate", &[], (TOP_LEVEL, "ssl_cert_login_from ssl_cert_login_san_index ssl_cert_login_san_type")),
     ("login by certificate", &[], ("mqtt", "ssl_cert_client_id_from ssl_cert_login_san_index ssl_cert_login_san_type")),
+    ("separate authentication backends for HTTP", &[], ("http_dispatch.auth_backends", "* *.authn *.authz")),
+    ("an authentication backend other than `internal` and `oauth2`", &[], ("auth_cache auth_http auth_ldap", "**")),
     (
-        OTHER_BACKEND,
-        &["internal", "rabbit_auth_backend_internal"],
-        ("auth_backends http_dispatch.auth_backends", "* *.authn *.authz"),
+        "support for several OAuth 2 providers or resource servers",
+        &[],
+        ("auth_oauth2", "default_oauth_provider oauth_providers.** resource_servers.**"),
     ),
-    (OTHER_BACKEND, &[], ("auth_cache auth_http auth_ldap auth_oauth2", "**")),
-    ("OAuth 2", &["false"], ("management", "oauth_enabled oauth_disable_basic_auth disable_basic_auth")),
+    ("support for rich authorization requests", &[], ("auth_oauth2", "resource_server_type")),
+    ("a revocation check of the key server", &["false"], ("auth_oauth2", "https.crl_check")),
+    (UI_SIGN_IN, &[], ("auth_oauth2", "authorization_endpoint end_session_endpoint token_endpoint")),
+    (UI_SIGN_IN, &["false"], ("management", "oauth_enabled oauth_disable_basic_auth")),
     (
-        "OAuth 2",
+        UI_SIGN_IN,
         &[],
         (
             "management",
@@ -53,27 +57,10 @@ const REFUSED: &[(&str, &[&str], Row)] = &[
              oauth_token_endpoint_params.*",
         ),
     ),
-    (
-        "HTTP authentication",
-        &["false"],
-        (
-            TOP_LEVEL,
-            "prometheus.authentication.enabled management.require_auth_for_api_reference web_stomp.use_http_auth",
-        ),
-    ),
-    ("restricted permissions", &[".*", "^.*$", "^.*"], ("default_permissions", "configure read write")),
+    ("a login for the API's reference page", &["false"], ("management", "require_auth_for_api_reference")),
+    ("STOMP with HTTP authentication", &["false"], ("web_stomp", "use_http_auth")),
     ("a way to preset further users", &[], ("default_users", "**")),
-    (
-        "an import of definitions, with their users and permissions",
-        &[],
-        (TOP_LEVEL, "load_definitions management.load_definitions definitions.**"),
-    ),
-    (
-        "password validation",
-        &["rabbit_credential_validator_accept_everything"],
-        ("credential_validator", "validation_backend"),
-    ),
-    ("password validation", &[], ("credential_validator", "min_length regexp")),
+    ("an import of definitions over HTTPS", &[], ("definitions", "https.url tls.**")),
     // Behind a proxy on the same host, every client would pass for a loopback one.
     ("the PROXY protocol", &["false"], (TOP_LEVEL, "proxy_protocol")),
 ];
@@ -95,6 +82,7 @@ const NO_EFFECT: &[Row] = &[
     (
         TOP_LEVEL,
         "vhost_max vhost_restart_strategy cluster_exchange_limit cluster_queue_limit runtime_parameters.limits.*
+         definitions.hashing.algorithm
          deprecated_features.permit.* exchange_types.local_random.enabled",
     ),
     ("default_limits.vhosts.*", "max_connections max_queues pattern"),
@@ -176,7 +164,7 @@ const NO_EFFECT: &[Row] = &[
     // Logging.
     (
         "log",
-        "console.color_esc_seqs.* console.stdio console.use_colors error_logger_format_depth summarize_process_state
+        "console.color_esc_seqs.* file.rotation.compress error_logger_format_depth summarize_process_state
          exchange exchange.formatter exchange.level journald journald.fields journald.level syslog",
     ),
     ("log.syslog", "facility formatter host identity ip level multiline_mode port protocol transport"),
@@ -186,26 +174,22 @@ const NO_EFFECT: &[Row] = &[
     ),
     (LOG_CATEGORIES, "file level"),
     (LOG_CATEGORIES, LOG_ROTATION),
-    ("log.file log.default", LOG_ROTATION),
+    ("log.default", LOG_ROTATION),
     // Management and metrics.
     (TOP_LEVEL, "collect_statistics collect_statistics_interval"),
     (
         "management",
-        "cors.allow_origins cors.allow_origins.* cors.max_age csp.policy db_cache_multiplier delegate_count
-         disable_stats enable_queue_totals headers.content_type_options headers.frame_options headers.xss_protection
-         hsts.policy http.max_body_size http_log_dir login_session_timeout path_prefix rates_mode
-         restrictions.operator_policy_changes.disabled restrictions.quorum_queue_replica_operations.disabled
-         sample_retention_policies.*.*",
+        "db_cache_multiplier delegate_count disable_stats enable_queue_totals http_log_dir listener.server.idle_timeout
+         rates_mode sample_retention_policies.*.*",
     ),
-    ("management.tcp management.listener prometheus.tcp", "ip port"),
     (
         "management.tcp management.listener.server prometheus.tcp",
-        "compress idle_timeout inactivity_timeout max_keepalive request_timeout shutdown_timeout",
+        "compress inactivity_timeout max_keepalive request_timeout shutdown_timeout",
     ),
     ("management_agent", "disable_metrics_collector filter_aggregated_queue_metrics_pattern"),
-    ("prometheus", "filter_aggregated_queue_metrics_pattern path return_per_object_metrics tcp.listener"),
+    ("prometheus", "filter_aggregated_queue_metrics_pattern"),
     ("tracing", "dir password username"),
-    ("event_exchange", "protocol vhost"),
+    ("event_exchange", "protocol"),
     // Links to other brokers.
     (
         "federation.exchanges federation.queues",

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 /// The error says what is allowed, and completes the sentence "`key` must be ...".
@@ -83,6 +84,10 @@ pub(crate) fn unless<T>(word: &str, parse: impl Fn(&str) -> Parsed<T>) -> impl F
 
 pub(crate) fn any_text(text: &str) -> Parsed<String> {
     Ok(text.into())
+}
+
+pub(crate) fn path(text: &str) -> Parsed<PathBuf> {
+    if text.is_empty() { Err("a path".into()) } else { Ok(text.into()) }
 }
 
 /// Fits an AMQP short string.

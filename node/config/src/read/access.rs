@@ -1,17 +1,46 @@
 //! Who may log in, how, and from where.
 
+use std::collections::BTreeMap;
+
 use super::list_or_none;
 use crate::config::GUEST;
 use crate::settings::{Setting, Settings};
-use crate::value::{Parsed, boolean, name, unless, word};
-use crate::{Config, Mechanism, PasswordHashing};
+use crate::value::{Parsed, any_text, boolean, integer, name, unless, word};
+use crate::{AuthBackend, Config, Mechanism, PasswordHashing};
 
-const MECHANISMS: &[(&str, Mechanism)] =
-    &[("PLAIN", Mechanism::Plain), ("AMQPLAIN", Mechanism::AmqPlain), ("ANONYMOUS", Mechanism::Anonymous)];
+const MECHANISMS: &[(&str, Mechanism)] = &[
+    ("PLAIN", Mechanism::Plain),
+    ("AMQPLAIN", Mechanism::AmqPlain),
+    ("ANONYMOUS", Mechanism::Anonymous),
+    ("EXTERNAL", Mechanism::External),
+];
+
+const BACKENDS: &[(&str, AuthBackend)] = &[
+    ("internal", AuthBackend::Internal),
+    ("rabbit_auth_backend_internal", AuthBackend::Internal),
+    ("oauth", AuthBackend::OAuth),
+    ("oauth2", AuthBackend::OAuth),
+    ("rabbit_auth_backend_oauth2", AuthBackend::OAuth),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Validator {
+    Nothing,
+    Length,
+    Pattern,
+}
+
+const VALIDATORS: &[(&str, Validator)] = &[
+    ("rabbit_credential_validator_accept_everything", Validator::Nothing),
+    ("rabbit_credential_validator_min_password_length", Validator::Length),
+    ("rabbit_credential_validator_password_regexp", Validator::Pattern),
+];
+const DEFAULT_MIN_PASSWORD_LENGTH: usize = 5;
 
 const HASHINGS: &[(&str, PasswordHashing)] = &[
     ("rabbit_password_hashing_sha256", PasswordHashing::Sha256),
     ("rabbit_password_hashing_sha512", PasswordHashing::Sha512),
+    ("rabbit_password_hashing_md5", PasswordHashing::Md5),
 ];
 
 pub(super) fn read(settings: &mut Settings, config: &mut Config) {
@@ -23,9 +52,57 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     if !tags.is_empty() {
         config.default_user_tags = names_set_to_true(&tags);
     }
+    let permissions = &mut config.default_permissions;
+    settings.set(&mut permissions.configure, "default_permissions.configure", any_text);
+    settings.set(&mut permissions.write, "default_permissions.write", any_text);
+    settings.set(&mut permissions.read, "default_permissions.read", any_text);
+    config.event_vhost = settings.value("event_exchange.vhost", name).unwrap_or_else(|| config.default_vhost.clone());
+    read_password_rule(settings, config);
+    read_backends(settings, config);
     read_loopback_users(settings, config);
     read_anonymous_login(settings, config);
     read_mechanisms(settings, config);
+}
+
+fn read_password_rule(settings: &mut Settings, config: &mut Config) {
+    let backend = settings.one("credential_validator.validation_backend", word(VALIDATORS));
+    let min_length = settings.one("credential_validator.min_length", integer(1..=usize::from(u16::MAX)));
+    let pattern = settings.one("credential_validator.regexp", any_text);
+    let validator = backend.as_ref().map_or(Validator::Nothing, |backend| backend.value);
+    let not_chosen = "`credential_validator.validation_backend` does not name the validator that reads it";
+    if validator == Validator::Length {
+        config.password_rule.min_length = Some(min_length.map_or(DEFAULT_MIN_PASSWORD_LENGTH, |length| length.value));
+    } else if let Some(min_length) = min_length {
+        settings.overruled(&min_length, not_chosen);
+    }
+    match (backend.filter(|_| validator == Validator::Pattern), pattern) {
+        (Some(_), Some(pattern)) => config.password_rule.pattern = Some(pattern.value),
+        (Some(backend), None) => settings.reject(&backend, "needs `credential_validator.regexp`"),
+        (None, Some(pattern)) => settings.overruled(&pattern, not_chosen),
+        (None, None) => {}
+    }
+}
+
+fn read_backends(settings: &mut Settings, config: &mut Config) {
+    let backend = |text: &str| {
+        word(BACKENDS)(text).map_err(|_| "`internal` or `oauth2`, since Leveret has no other backend".to_owned())
+    };
+    let mut chain = BTreeMap::new();
+    for pattern in ["auth_backends.*", "auth_backends.*.authn", "auth_backends.*.authz"] {
+        for link in settings.all(pattern, backend) {
+            let Ok(position) = link.key.word(1).parse::<u32>() else {
+                settings.reject(&link, "needs a number for its place in the order, as in `auth_backends.1`");
+                continue;
+            };
+            if chain.insert(position, link.value).is_some_and(|other| other != link.value) {
+                settings.reject(&link, "names a second backend for one place; one must both log in and authorise");
+            }
+        }
+    }
+    if !chain.is_empty() {
+        config.auth_backends = chain.into_values().collect();
+        config.auth_backends.dedup();
+    }
 }
 
 fn read_loopback_users(settings: &mut Settings, config: &mut Config) {
@@ -56,7 +133,7 @@ fn read_anonymous_login(settings: &mut Settings, config: &mut Config) {
 
 fn read_mechanisms(settings: &mut Settings, config: &mut Config) {
     let usable = |mechanism: &Mechanism| *mechanism != Mechanism::Anonymous || config.anonymous_login.is_some();
-    let mut listed = settings.all("auth_mechanisms.*", mechanism);
+    let mut listed = settings.all("auth_mechanisms.*", word(MECHANISMS));
     if listed.is_empty() {
         config.auth_mechanisms.retain(usable);
         return;
@@ -80,10 +157,6 @@ fn read_mechanisms(settings: &mut Settings, config: &mut Config) {
 
 fn names_set_to_true(flags: &[Setting<bool>]) -> Vec<String> {
     flags.iter().filter(|flag| flag.value).map(|flag| flag.key.last_word().into()).collect()
-}
-
-fn mechanism(text: &str) -> Parsed<Mechanism> {
-    word(MECHANISMS)(text).map_err(|allowed| allowed + "; Leveret has no other mechanism, such as EXTERNAL")
 }
 
 fn password(text: &str) -> Parsed<String> {

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 
 use crate::settings::Settings;
-use crate::value::{Parsed, integer, name, word};
+use crate::value::{Parsed, integer, name, path, word};
 use crate::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode};
 
 const MAX_GROUP_SIZE: usize = 255;
@@ -95,8 +94,4 @@ fn leader_locator(settings: &mut Settings) -> Option<LeaderLocator> {
         settings.overruled(old, "`queue_leader_locator` takes precedence");
     }
     current.or(old.map(|old| old.value))
-}
-
-fn path(text: &str) -> Parsed<PathBuf> {
-    if text.is_empty() { Err("a path".into()) } else { Ok(text.into()) }
 }

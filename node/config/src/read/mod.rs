@@ -5,9 +5,11 @@
 
 mod access;
 mod cluster;
+mod definitions;
 mod http;
 mod logging;
 mod network;
+mod oauth;
 mod protocol;
 mod resources;
 mod tls;
@@ -21,6 +23,8 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     network::read(settings, &mut config);
     protocol::read(settings, &mut config);
     access::read(settings, &mut config);
+    oauth::read(settings, &mut config);
+    definitions::read(settings, &mut config);
     resources::read(settings, &mut config);
     logging::read(settings, &mut config);
     cluster::read(settings, &mut config);

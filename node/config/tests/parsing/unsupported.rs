@@ -29,8 +29,7 @@ fn a_key_like_no_other_gets_no_suggestion() {
 fn a_rabbitmq_key_without_effect_is_a_warning() {
     for key in [
         "stream.listeners.tcp.1",
-        "management.tcp.port",
-        "prometheus.tcp.ip",
+        "management.rates_mode",
         "cluster_formation.discovery_retry_limit",
         "node_tags.region",
         "tcp_listen_options.linger.on",
@@ -51,16 +50,13 @@ fn asking_for_protection_that_is_missing_is_an_error() {
         ("stream.listeners.ssl.1 = 5551", "TLS"),
         ("management.ssl.port = 15671", "TLS"),
         ("management.listener.ssl = true", "TLS"),
-        ("auth_backends.1.authz = ldap", "set it to `internal`"),
-        ("auth_oauth2.issuer = x", "authentication backend"),
-        ("auth_mechanisms.1 = EXTERNAL", "no other mechanism"),
-        ("default_permissions.write = ^$", "restricted permissions"),
+        ("auth_backends.1.authz = ldap", "`internal` or `oauth2`"),
+        ("auth_ldap.port = 389", "authentication backend"),
+        ("auth_oauth2.resource_server_type = x", "rich authorization"),
         ("default_users.ada.password = x", "further users"),
-        ("load_definitions = all.json", "definitions"),
-        ("credential_validator.min_length = 12", "password validation"),
+        ("definitions.import_backend = https", "`local_filesystem`"),
         ("proxy_protocol = true", "PROXY"),
         ("default_pass = encrypted:abc", "cannot decrypt"),
-        ("password_hashing_module = rabbit_password_hashing_md5", "sha256"),
     ] {
         refused(line, cause);
     }

@@ -5,6 +5,7 @@
 
 mod directory;
 mod error;
+mod figures;
 mod log;
 pub mod peer;
 mod raft;
@@ -14,6 +15,7 @@ pub mod uring;
 
 pub use directory::DataDirectory;
 pub use error::StoreError;
+pub use figures::{Glance, Histogram, StoreFigures};
 pub use log::{Event, Log, NewBlock, Proposal, Replication};
 pub use raft::{Call, Goal, Group, GroupOptions, Peers, Reply, Role, Standing};
 pub use segment_format::layout::block::Block;

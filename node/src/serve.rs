@@ -8,7 +8,7 @@ use std::thread;
 
 use leveret_engine::seam::Listener;
 use leveret_engine::uring::{self, DirectoryLock};
-use leveret_server::{Listeners, Node};
+use leveret_server::{ClientListener, Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -65,7 +65,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         departures.arrive();
         announce(&addresses);
     };
-    let mut first_shard_duties = Some((Listeners { clients: listeners, peers: peer_listener }, on_ready));
+    let clients = listeners.into_iter().map(|listener| ClientListener { listener, doorway: None }).collect();
+    let mut first_shard_duties = Some((Listeners { clients, peers: peer_listener }, on_ready));
     for index in 0..shards {
         let (node, lock, events, duties) = (node.clone(), lock.clone(), events.clone(), first_shard_duties.take());
         thread::Builder::new().name(format!("shard-{index}")).spawn(move || {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use leveret_broker::access::{Backend, Permissions};
 use leveret_broker::metadata::{Hashing, QueueKind};
-use leveret_config::{Config, Limit, Mechanism, PasswordHashing, QueueType};
+use leveret_config::{AuthBackend, Config, Limit, Mechanism, PasswordHashing, QueueType};
 use leveret_protocols::amqp091;
 use leveret_server::{ClusterSettings, FirstStart, Settings};
 
@@ -21,16 +22,23 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
     let files = machine::raise_file_limit();
     let files_for_connections = files.saturating_sub(FILES_KEPT_PER_SHARD * (shards as u64 + 1)).max(files / 4);
     let mechanism = |mechanism: &Mechanism| match mechanism {
-        Mechanism::Plain | Mechanism::External => amqp091::Mechanism::Plain,
+        Mechanism::Plain => amqp091::Mechanism::Plain,
+        Mechanism::External => amqp091::Mechanism::External,
         Mechanism::AmqPlain => amqp091::Mechanism::AmqPlain,
         Mechanism::Anonymous => amqp091::Mechanism::Anonymous,
     };
+    let backend = |backend: &AuthBackend| match backend {
+        AuthBackend::Internal => Backend::Internal,
+        AuthBackend::OAuth => Backend::OAuth,
+    };
+    let leveret_config::Permissions { configure, write, read } = config.default_permissions;
     Settings {
         data_directory,
         amqp: amqp091::Settings {
-            cluster_name: config.cluster_name.unwrap_or_else(|| cluster.node_name.clone()),
+            cluster_name: config.cluster_name,
             server_properties: config.server_properties,
             mechanisms: config.auth_mechanisms.iter().map(mechanism).collect(),
+            backends: config.auth_backends.iter().map(backend).collect(),
             anonymous_login: config.anonymous_login,
             loopback_users: config.loopback_users,
             handshake_timeout: config.handshake_timeout,
@@ -52,12 +60,19 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
             user: config.default_user,
             password: config.default_pass,
             tags: config.default_user_tags,
+            permissions: Permissions { configure, write, read },
+            event_vhost: config.event_vhost,
+            is_bare: config.definitions.is_some(),
             hashing: match config.password_hashing {
-                PasswordHashing::Sha256 | PasswordHashing::Md5 => Hashing::Sha256,
+                PasswordHashing::Sha256 => Hashing::Sha256,
+                PasswordHashing::Md5 => Hashing::Md5,
                 PasswordHashing::Sha512 => Hashing::Sha512,
             },
         },
         cluster,
+        tokens: None,
+        awaits_definitions: config.definitions.is_some(),
+        starts_paused: false,
         max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),
         journal_bytes: config.journal_max_bytes,
         memory_limit_bytes: bytes(config.memory_high_watermark),

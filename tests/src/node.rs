@@ -5,10 +5,9 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use leveret_broker::metadata::Hashing;
 use leveret_engine::seam::{self, channel::Inbox};
 use leveret_server::operations::{Operation, Outcome};
-use leveret_server::{FirstStart, Listeners, Node, NodeError, Settings};
+use leveret_server::{ClientListener, Listeners, Node, NodeError, Settings};
 
 use crate::net::{Port, SimDoorbell};
 use crate::scheduler::DEFAULT_HOST;
@@ -18,11 +17,13 @@ pub(crate) const DATA: &str = "/data";
 
 /// The defaults, but with journal files of 64 KiB and little memory, so that a short run meets every kind of upkeep.
 pub fn settings() -> Settings {
-    let (vhost, user, password) = ("/".to_owned(), "guest".to_owned(), "guest".to_owned());
     Settings {
         data_directory: DATA.into(),
         amqp: Default::default(),
-        first_start: FirstStart { vhost, user, password, tags: Vec::new(), hashing: Hashing::Sha256 },
+        first_start: Default::default(),
+        tokens: None,
+        awaits_definitions: false,
+        starts_paused: false,
         cluster: Default::default(),
         max_connections: usize::MAX,
         journal_bytes: 512 << 10,
@@ -56,7 +57,10 @@ impl SimNode {
         for index in 0..shards {
             let (node, outcomes) = (node.clone(), outcomes.clone());
             let peers = peer_port.filter(|_| index == 0).map(|port| machine.listen(port));
-            let listeners = (index == 0).then(|| Listeners { clients: vec![port.listener()], peers });
+            let listeners = (index == 0).then(|| Listeners {
+                clients: vec![ClientListener { listener: port.listener(), doorway: None }],
+                peers,
+            });
             machine.spawn(async move {
                 outcomes.push(match listeners {
                     Some(listeners) => node.run_first_shard(listeners, || {}).await,

@@ -15,6 +15,9 @@ pub trait Socket: Send {
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
+    fn local_address(&self) -> Option<SocketAddr> {
+        None
+    }
     /// Tells the peer that nothing more will be written.
     fn finish_writing(&mut self);
     /// Leaves this shard, so that it can be sent to another. It then belongs to the next shard that polls it.

@@ -211,6 +211,7 @@ impl Store {
         let (memory, next_echo) = staged.frame.seal(seal);
         let frame = file.end..file.end + memory.len() as u32;
 
+        let began = seam::now();
         let mut write = pin!(file.handle.write_at(file.end.into(), memory));
         let written = loop {
             match seam::timeout_at(seam::now() + SLOW_WRITE, write.as_mut()).await {
@@ -227,6 +228,7 @@ impl Store {
         journal.files.borrow_mut().active.end = frame.end;
         journal.synced.set(synced + 1);
         journal.last_write.set(seam::now());
+        self.figures.borrow_mut().syncs.record(journal.last_write.get() - began, 1);
         journal.bytes_written.set(journal.bytes_written() + frame.len() as u64);
         journal.keep_for_reuse(memory);
         let mut cache = self.cache.borrow_mut();

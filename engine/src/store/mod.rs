@@ -29,6 +29,7 @@ use segment_format::layout::file::FileId;
 use segment_format::layout::record::{Content, Record};
 
 use crate::error::StoreError;
+use crate::figures::{Glance, StoreFigures};
 use crate::log::LogCore;
 use crate::seam::channel::Waiters;
 use cache::Cache;
@@ -97,12 +98,39 @@ pub struct Store {
     pub(crate) has_lost_writes: bool,
     /// How many of its logs have a Raft instance running.
     pub(crate) awake_groups: Cell<usize>,
+    figures: RefCell<StoreFigures>,
 }
 
 impl Store {
     /// Each log, and whether it has entries or losses that wait for its owner.
     pub fn logs(&self) -> Vec<(LogId, bool)> {
         self.logs.borrow().iter().map(|(id, log)| (*id, log.data.borrow().needs_owner())).collect()
+    }
+
+    pub fn log_ids(&self) -> Vec<LogId> {
+        self.logs.borrow().keys().copied().collect()
+    }
+
+    pub fn glance(&self, log: LogId) -> Option<Glance> {
+        let logs = self.logs.borrow();
+        let data = logs.get(&log)?.data.borrow();
+        Some(Glance {
+            live_items: data.state.live.len(),
+            missing_items: data.state.missing.len(),
+            vote: data.state.vote,
+            last_index: data.last_logged.map(|last| last.index),
+            applied_index: data.state.applied.map(|applied| applied.index),
+        })
+    }
+
+    pub fn figures(&self) -> StoreFigures {
+        let segments = self.segments.borrow();
+        StoreFigures {
+            journal_written_bytes: self.journal.bytes_written(),
+            segments: segments.len() as u64,
+            segment_bytes: segments.values().map(|segment| segment.file_bytes).sum(),
+            ..*self.figures.borrow()
+        }
     }
 
     pub fn has_items(&self, log: LogId) -> bool {

@@ -94,6 +94,7 @@ impl Store {
             waiting_for_room: RefCell::default(),
             upkeep: Default::default(),
             has_lost_writes: has_lost_writes || checkpoint.has_lost_writes,
+            figures: RefCell::default(),
             awake_groups: Cell::new(0),
             repairs: Default::default(),
         });

@@ -104,6 +104,8 @@ impl Store {
         };
         let segment = SegmentWriter::write(self, compresses, fill).await?;
 
+        self.figures.borrow_mut().compactions += 1;
+        self.figures.borrow_mut().compaction_written_bytes += segment.info.file_bytes;
         self.segments.borrow_mut().insert(segment.info.file, segment.info);
         let mut new_runs = segment.runs.into_iter().peekable();
         for group in groups.chunk_by(|(left, _), (right, _)| left.id == right.id) {

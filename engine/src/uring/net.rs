@@ -119,6 +119,10 @@ impl Socket for Watched<TcpStream> {
         self.poll_io(cx, Direction::Write, |stream| Ok((stream.write_vectored(pieces)?, false)))
     }
 
+    fn local_address(&self) -> Option<SocketAddr> {
+        self.inner.local_addr().ok().map(|local| SocketAddr::new(local.ip().to_canonical(), local.port()))
+    }
+
     fn finish_writing(&mut self) {
         // Fails only if the peer is gone, which the next read reports.
         let _ = self.inner.shutdown(Shutdown::Write);

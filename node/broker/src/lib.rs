@@ -2,11 +2,16 @@
 //!
 //! Internal to Leveret: any release may change it. No I/O, no clock and no randomness: callers act on what it returns.
 
+pub mod access;
+pub mod event;
 pub mod message;
 pub mod metadata;
+mod pattern;
 pub mod queue;
 mod refusal;
+pub mod traffic;
 
+pub use pattern::Pattern;
 pub use refusal::{Code, Refusal, Resource};
 
 /// A set of message numbers. A message's number is dense within its queue, and is its offset in a stream.

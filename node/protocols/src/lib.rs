@@ -4,17 +4,24 @@
 
 pub mod amqp091;
 mod arrival;
+mod description;
 mod output;
 mod reply_address;
+mod usage;
 
 use std::time::Duration;
 
 pub use arrival::{Arrival, ClientCertificate, TlsDetails};
+use bytes::Bytes;
+pub use description::*;
+use leveret_broker::Name;
+use leveret_broker::access::Census;
 use leveret_broker::message::MessageBlock;
 use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
 pub use reply_address::ReplyAddress;
+pub use usage::Usage;
 
 /// The node as a session sees it for the length of one call.
 #[derive(Clone, Copy)]
@@ -27,6 +34,7 @@ pub struct Context<'a> {
     /// A monotonic clock.
     pub now: Duration,
     pub origin: Origin,
+    pub census: &'a Census,
 }
 
 /// What a session asks of the node. Replies come back as notices for `from`.
@@ -40,6 +48,7 @@ pub enum Outgoing {
     Metadata {
         from: ChannelId,
         command: Command,
+        user: Name,
     },
     /// The channel begins or ceases to take direct replies.
     TakeReplies(ReplyAddress, bool),
@@ -55,4 +64,7 @@ pub enum Outgoing {
         at: ReplyAddress,
         from: ChannelId,
     },
+    /// A token, whose verdict the session must be given.
+    Verify(Bytes),
+    Happened(Happening),
 }

@@ -2,20 +2,23 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::select;
-use leveret_engine::seam::{self, Listener};
+use leveret_engine::seam;
+use leveret_protocols::Arrival;
 
+use crate::ClientListener;
 use crate::node::Letter;
 use crate::shard::Shard;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
+pub fn start(shard: &Rc<Shard>, listeners: Vec<ClientListener>) {
     // From a random start, so that no id comes again after a restart.
     let serial = Rc::new(Cell::new(seam::random() >> 16));
     for listener in listeners {
@@ -27,12 +30,12 @@ pub fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
     }
 }
 
-async fn accept(shard: &Rc<Shard>, mut listener: Box<dyn Listener>, serial: &Cell<u64>) {
+async fn accept(shard: &Rc<Shard>, ClientListener { mut listener, doorway }: ClientListener, serial: &Cell<u64>) {
     let node = &shard.node;
     let load = |shard: &usize| node.connections[*shard].load(Ordering::Relaxed);
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
-            Ok((_, peer)) if shard.progress.is_drained.get() => tracing::debug!("refused {peer}: the node is drained"),
+            Ok((_, peer)) if shard.progress.is_drained() => tracing::debug!("refused {peer}: the node is drained"),
             Ok((_, peer))
                 if (0..node.shards()).map(|shard| load(&shard)).sum::<usize>() >= node.settings.max_connections =>
             {
@@ -45,7 +48,9 @@ async fn accept(shard: &Rc<Shard>, mut listener: Box<dyn Listener>, serial: &Cel
                 let chosen = (0..node.shards()).min_by_key(load).unwrap_or(shard.index);
                 node.connections[chosen].fetch_add(1, Ordering::Relaxed);
                 let id = serial.replace(serial.get() + 1) * node.shards() as u64 + chosen as u64;
-                shard.send(chosen, Letter::Connection { id, socket, peer });
+                let local = socket.local_address().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+                let (arrival, doorway) = (Box::new(Arrival::plain(peer, local)), doorway.clone());
+                shard.send(chosen, Letter::Connection { id, socket, arrival, doorway });
                 shard.post();
             }
             Err(error) => {

@@ -8,6 +8,8 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use leveret_broker::access::Counts;
+use leveret_broker::event::Event;
 use leveret_engine::seam;
 use serde::{Deserialize, Serialize};
 
@@ -54,20 +56,40 @@ impl Alarms {
 pub fn start(shard: Rc<Shard>) {
     check(&shard);
     seam::spawn(async move {
+        let mut shared = Default::default();
         loop {
             for _ in 0..CHECKS_PER_MEMORY_RELEASE {
                 seam::sleep(CHECK_INTERVAL).await;
                 check(&shard);
+                share_census(&shard, &mut shared);
             }
-            shard.broadcast(|| Letter::ReleaseMemory);
+            shard.broadcast(|| Letter::Tidy);
         }
     });
+}
+
+/// `shared` is what was last told, and to which nodes.
+fn share_census(shard: &Rc<Shard>, shared: &mut (Counts, Vec<u64>)) {
+    let census = &shard.node.census;
+    let now = (census.own_limited(&shard.view().metadata), shard.mesh.nodes_up());
+    if now != *shared {
+        census.keep_only(&now.1);
+        if now.0 != Counts::default() || shared.0 != Counts::default() {
+            shard.tell_peers(|| Message::Census(now.0.clone()));
+        }
+        *shared = now;
+    }
 }
 
 fn check(shard: &Rc<Shard>) {
     let (own, alarms) = (measure(&shard.node), &shard.alarms);
     let own_alarm = own.as_ref().map(|(alarm, _)| *alarm);
-    if alarms.own.replace(own_alarm) != own_alarm {
+    let before = alarms.own.replace(own_alarm);
+    if before != own_alarm {
+        for (key, alarm) in [("alarm.cleared", before), ("alarm.set", own_alarm)] {
+            let source = alarm.map(|alarm| if alarm == Alarm::Memory { "memory" } else { "disk" });
+            source.into_iter().for_each(|source| shard.announce(|| Event::new(key).text("source", source)));
+        }
         shard.tell_peers(|| Message::Alarm(own_alarm));
     }
     let name_of = |route: &Route| shard.view().metadata.roster().name_of(route.node);
@@ -89,12 +111,16 @@ fn check(shard: &Rc<Shard>) {
     }
 }
 
+/// The memory in use, and the disk that is free.
+pub fn readings(node: &Node) -> (u64, Option<u64>) {
+    (seam::resident_bytes(), seam::disk().free_bytes(&node.settings.data_directory).ok())
+}
+
 fn measure(node: &Node) -> Option<(Alarm, String)> {
-    let settings = &node.settings;
-    let (resident, memory_limit) = (seam::resident_bytes(), settings.memory_limit_bytes);
+    let (resident, free) = readings(node);
     // If it cannot be measured, a store that runs out still raises the alarm.
-    let (free, disk_limit) =
-        (seam::disk().free_bytes(&settings.data_directory).unwrap_or(u64::MAX), settings.disk_free_limit_bytes);
+    let (free, disk_limit) = (free.unwrap_or(u64::MAX), node.disk_free_limit_bytes.load(Ordering::Relaxed));
+    let memory_limit = node.memory_limit_bytes.load(Ordering::Relaxed);
     if resident > memory_limit {
         Some((Alarm::Memory, format!("{resident} bytes are in use, and the limit is {memory_limit}")))
     } else if free < disk_limit {

@@ -1,22 +1,28 @@
 //! One client's socket and its session.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{self, Poll};
 
+use leveret_broker::Name;
+use leveret_broker::access::Token;
 use leveret_broker::queue::{Answer, ChannelId, Notice};
+use leveret_broker::traffic::{Counter, Meter};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Instant, Sleep, Socket};
 use leveret_protocols::amqp091::Session;
-use leveret_protocols::{Context, Outgoing};
+use leveret_protocols::{Arrival, Context, Outgoing};
 use tracing::Instrument;
 
+use crate::Doorway;
 use crate::alarms::Alarm;
 use crate::hosted_metadata::Asker;
+use crate::inspection::ConnectionFigures;
 use crate::node::{FIRST_SHARD, Letter, View};
 use crate::shard::Shard;
 
@@ -24,56 +30,114 @@ use crate::shard::Shard;
 pub const READ_BYTES: usize = 256 << 10;
 const PIECES_PER_WRITE: usize = 64;
 
+pub const SHUTDOWN: &str = "broker forced connection closure with reason 'shutdown'";
+
 pub enum ToConnection {
     Notice(ChannelId, Notice),
     AlarmChanged,
-    ShutDown,
+    Verified(Box<Result<Token, String>>),
+    Close(Name),
 }
 
-struct Connection {
-    shard: Rc<Shard>,
+/// A connection as the rest of its shard reaches it. Only its own task changes it.
+pub struct Served {
+    pub inbox: Rc<Inbox<ToConnection>>,
+    pub connection: Rc<RefCell<Connection>>,
+}
+
+pub struct Connection {
+    pub session: Session,
+    id: u64,
     socket: Box<dyn Socket>,
     inbox: Rc<Inbox<ToConnection>>,
-    session: Session,
     timer: Option<Sleep>,
     has_finished_writing: bool,
+    /// The socket holds back some of what it has taken, and may yet send it.
+    has_unflushed: bool,
+    connected_at_ms: u64,
+    meter: Meter,
 }
 
-pub fn start(shard: Rc<Shard>, id: u64, socket: Box<dyn Socket>, peer: SocketAddr) {
-    let inbox = Rc::<Inbox<ToConnection>>::default();
-    shard.connections.borrow_mut().insert(id, inbox.clone());
-    let session = Session::new(shard.node.amqp.clone(), id, peer.ip().is_loopback(), seam::now().0);
-    let mut connection =
-        Connection { shard: shard.clone(), socket, inbox, session, timer: None, has_finished_writing: false };
-    let serve = async move {
-        poll_fn(|task| connection.take_turn(task)).await;
-        tracing::debug!("closed");
-        shard.connections.borrow_mut().remove(&id);
+impl Served {
+    pub fn close(&self, reason: Name) {
+        self.inbox.push(ToConnection::Close(reason));
+    }
+}
+
+pub fn start(shard: Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arrival, doorway: Option<Arc<dyn Doorway>>) {
+    seam::spawn(async move {
+        let (peer, deadline) = (arrival.peer, seam::now() + shard.node.amqp.handshake_timeout);
+        let admitted = match doorway {
+            Some(doorway) => seam::timeout_at(deadline, doorway.admit(socket, arrival)).await,
+            None => Some(Ok((socket, arrival))),
+        };
+        match admitted.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
+            Ok((socket, arrival)) => {
+                // At the highest level, so that warnings name their connection however little is logged.
+                let span = tracing::error_span!("connection", peer = %arrival.peer);
+                serve(&shard, id, socket, arrival).instrument(span).await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => tracing::debug!("{peer} hung up at once"),
+            Err(error) => tracing::warn!("refused {peer}: {error}"),
+        }
         shard.node.connections[shard.index].fetch_sub(1, Ordering::Relaxed);
         shard.progress.changed.wake();
-    };
-    // At the highest level, so that warnings name their connection however little is logged.
-    seam::spawn(serve.instrument(tracing::error_span!("connection", %peer)));
+    });
+}
+
+async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arrival) {
+    if shard.progress.should_close_connections.get() || shard.progress.is_drained() {
+        return;
+    }
+    let inbox = Rc::<Inbox<ToConnection>>::default();
+    let connection = Rc::new(RefCell::new(Connection {
+        session: Session::new(shard.node.amqp.clone(), id, arrival, seam::now().0),
+        id,
+        socket,
+        inbox: inbox.clone(),
+        timer: None,
+        has_finished_writing: false,
+        has_unflushed: false,
+        connected_at_ms: seam::wall_clock_ms(),
+        meter: Meter::default(),
+    }));
+    shard.connections.borrow_mut().insert(id, Served { inbox, connection: connection.clone() });
+    poll_fn(|task| connection.borrow_mut().take_turn(shard, task)).await;
+    tracing::debug!("closed");
+    shard.connections.borrow_mut().remove(&id);
 }
 
 impl Connection {
-    fn take_turn(&mut self, task: &mut task::Context<'_>) -> Poll<()> {
-        let (view, alarm) = (self.shard.view(), self.shard.alarms.in_force.get().map(Alarm::reason));
+    pub fn figures(&self, shard: &Shard, with_channels: bool) -> ConnectionFigures {
+        ConnectionFigures {
+            id: self.id,
+            arrival: self.session.arrival().clone(),
+            connected_at_ms: self.connected_at_ms,
+            description: self.session.describe(shard.alarms.in_force.get().is_some()),
+            flow: self.meter.read(shard.clock_ms()),
+            channels: if with_channels { self.session.describe_channels(shard.clock_ms()) } else { Vec::new() },
+        }
+    }
+
+    fn take_turn(&mut self, shard: &Rc<Shard>, task: &mut task::Context<'_>) -> Poll<()> {
+        let (view, alarm) = (shard.view(), shard.alarms.in_force.get().map(Alarm::reason));
         let cx = &Context {
             metadata: &view.metadata,
             metadata_version: view.version,
             alarm,
             now: seam::now().0,
-            origin: self.shard.origin(),
+            origin: shard.origin(),
+            census: &shard.node.census,
         };
-        if let Err(error) = self.exchange(task, &view, cx) {
+        if let Err(error) = self.exchange(shard, task, &view, cx) {
             if !self.session.has_ended() {
                 tracing::warn!("the connection broke: {error}");
             }
             self.session.abort(cx);
-            self.forward_requests(&view);
+            self.forward_requests(shard, &view);
         }
-        if self.session.is_finished() {
+        self.count_usage(shard, cx.now.as_millis() as u64);
+        if self.session.is_finished() && (!self.has_unflushed || self.session.is_aborted()) {
             return Poll::Ready(());
         }
         let deadline = self.session.deadline().map(Instant);
@@ -87,35 +151,43 @@ impl Connection {
         Poll::Pending
     }
 
-    fn exchange(&mut self, task: &mut task::Context<'_>, view: &View, cx: &Context<'_>) -> io::Result<()> {
-        let mut should_shut_down = false;
+    fn exchange(
+        &mut self,
+        shard: &Rc<Shard>,
+        task: &mut task::Context<'_>,
+        view: &View,
+        cx: &Context<'_>,
+    ) -> io::Result<()> {
+        let mut close_reason = None;
         while let Poll::Ready(letter) = self.inbox.poll_pop(task) {
             match letter {
                 ToConnection::Notice(to, notice) => self.session.notify(to, notice, cx),
                 ToConnection::AlarmChanged => {}
-                ToConnection::ShutDown => should_shut_down = true,
+                ToConnection::Verified(verdict) => self.session.verified(*verdict, seam::wall_clock_ms(), cx),
+                ToConnection::Close(reason) => close_reason = close_reason.or(Some(reason)),
             }
         }
         self.session.flush(cx);
-        self.read(task, cx)?;
-        if should_shut_down {
-            self.session.shut_down(cx);
-        }
+        self.read(shard, task, cx)?;
+        close_reason.into_iter().for_each(|reason| self.session.force_close(&reason, cx));
         if self.session.deadline().is_some_and(|deadline| deadline <= cx.now) {
             self.session.tick(cx);
         }
-        self.forward_requests(view);
+        self.forward_requests(shard, view);
         self.write(task)
     }
 
-    fn read(&mut self, task: &mut task::Context<'_>, cx: &Context<'_>) -> io::Result<()> {
-        let mut buffer = self.shard.read_buffer.borrow_mut();
+    fn read(&mut self, shard: &Shard, task: &mut task::Context<'_>, cx: &Context<'_>) -> io::Result<()> {
+        let mut buffer = shard.read_buffer.borrow_mut();
         if self.session.wants_input()
             && let Poll::Ready(read) = self.socket.poll_read(task, &mut buffer)
         {
             match read? {
                 0 => self.session.input_ended(),
-                read => self.session.receive(&buffer[..read], cx),
+                read => {
+                    self.session.usage().traffic[Counter::BytesIn] += read as u64;
+                    self.session.receive(&buffer[..read], cx);
+                }
             }
             self.session.flush(cx);
             task.waker().wake_by_ref();
@@ -123,23 +195,34 @@ impl Connection {
         Ok(())
     }
 
-    fn forward_requests(&mut self, view: &View) {
+    fn forward_requests(&mut self, shard: &Rc<Shard>, view: &View) {
+        let mut happenings = Vec::new();
         for outgoing in self.session.outgoing() {
             match outgoing {
-                Outgoing::Queue { queue, from, request } => self.shard.send_to_queue(view, queue, from, request),
-                Outgoing::Metadata { from, command } => self
-                    .shard
-                    .send(FIRST_SHARD, Letter::Metadata { asker: Asker::Channel(from), command: Box::new(command) }),
-                Outgoing::TakeReplies(address, takes_them) => self.shard.requesters.set(address, takes_them),
-                Outgoing::Reply { to, from, receipt, message } => {
-                    self.shard.call_requester(to, Some(message), from, move |_| Notice::Stored(receipt));
+                Outgoing::Queue { queue, from, request } => shard.send_to_queue(view, queue, from, request),
+                Outgoing::Metadata { from, command, user } => {
+                    let (asker, command) = (Asker::Channel(from), Box::new(command));
+                    shard.send(FIRST_SHARD, Letter::Metadata { asker, command, user });
                 }
-                Outgoing::FindRequester { at, from } => self.shard.call_requester(at, None, from, |is_there| {
+                Outgoing::Verify(token) => verify(shard, self.id, &token),
+                Outgoing::Happened(happening) => happenings.push(happening),
+                Outgoing::TakeReplies(address, takes_them) => shard.requesters.set(address, takes_them),
+                Outgoing::Reply { to, from, receipt, message } => {
+                    shard.call_requester(to, Some(message), from, move |_| Notice::Stored(receipt));
+                }
+                Outgoing::FindRequester { at, from } => shard.call_requester(at, None, from, |is_there| {
                     Notice::Answer(Answer::Counted { messages: 0, consumers: is_there.into() })
                 }),
             }
         }
-        self.shard.post();
+        happenings.into_iter().for_each(|happening| shard.note(&self.session, happening));
+        shard.post();
+    }
+
+    fn count_usage(&mut self, shard: &Shard, now_ms: u64) {
+        let (vhost, usage) = self.session.vhost_and_usage();
+        self.meter.add(now_ms, &usage.traffic);
+        shard.tally.borrow_mut().take(vhost, usage, now_ms);
     }
 
     fn write(&mut self, task: &mut task::Context<'_>) -> io::Result<()> {
@@ -147,12 +230,24 @@ impl Connection {
             let mut pieces = [IoSlice::new(&[]); PIECES_PER_WRITE];
             let count = self.session.output().gather(&mut pieces);
             let Poll::Ready(written) = self.socket.poll_write(task, &pieces[..count]) else { return Ok(()) };
-            self.session.wrote(written?);
+            let written = written?;
+            self.session.usage().traffic[Counter::BytesOut] += written as u64;
+            self.session.wrote(written);
         }
+        self.has_unflushed = self.socket.poll_flush(task)?.is_pending();
         // Closing with input unread would reset the connection, and the client might never see our last words.
-        if self.session.has_ended() && !std::mem::replace(&mut self.has_finished_writing, true) {
+        if self.session.has_ended() && !self.has_unflushed && !std::mem::replace(&mut self.has_finished_writing, true) {
             self.socket.finish_writing();
         }
         Ok(())
+    }
+}
+
+fn verify(shard: &Shard, connection: u64, token: &[u8]) {
+    let (node, index) = (shard.node.clone(), shard.index);
+    let done = move |verdict| node.mailboxes[index].post([Letter::Verified(connection, Box::new(verdict))]);
+    match &shard.node.settings.tokens {
+        Some(authority) => authority.verify(token, Box::new(done)),
+        None => done(Err("nothing is configured to check tokens".to_owned())),
     }
 }

@@ -101,7 +101,7 @@ async fn try_to_form(shard: &Rc<Shard>) -> Result<Founding, String> {
                 continue;
             }
             Report::Refused(reason) => reason,
-            Report::Done | Report::Replicas(_) => UNEXPECTED.to_owned(),
+            Report::Done | Report::Replicas(_) | Report::Findings(_) => UNEXPECTED.to_owned(),
         };
         obstacles.push(format!("node {}: {obstacle}", seed.name));
     }

@@ -4,23 +4,30 @@
 
 mod accept;
 mod alarms;
+mod caller;
 mod connection;
 mod doorway;
+mod events;
 mod forming;
+mod handling;
 mod hosted_metadata;
 mod hosted_queue;
+pub mod inspection;
 mod lifecycle;
 mod mesh;
 mod node;
 pub mod operations;
 mod progress;
 mod proxies;
+mod remote;
 mod replies;
 mod rounds;
 mod settings;
 mod shard;
+mod tally;
 
 pub use doorway::{ClientListener, Doorway, PeerDoorway};
+pub use handling::{Afterwards, MovedBack, Taken};
 pub use mesh::read_message;
 pub use node::{Listeners, Node, NodeError};
-pub use settings::{ClusterSettings, FirstStart, Seed, Settings, VERSIONS};
+pub use settings::{ClusterSettings, FirstStart, Seed, Settings, TokenAuthority, VERSIONS};

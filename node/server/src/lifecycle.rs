@@ -12,7 +12,7 @@ use futures_util::future::{Either, select};
 use leveret_broker::metadata::QueueId;
 use leveret_engine::{DataDirectory, Role, Store, StoreOptions, seam};
 
-use crate::connection::ToConnection;
+use crate::connection::SHUTDOWN;
 use crate::forming::{self, Founding};
 use crate::hosted_metadata::HostedMetadata;
 use crate::hosted_queue::ToQueue;
@@ -37,6 +37,7 @@ pub async fn run(
     on_ready: impl FnOnce(),
 ) -> Result<(), NodeError> {
     let shard = Shard::new(node, index);
+    shard.pause(shard.node.settings.starts_paused);
     seam::spawn(shard.clone().deliver_mail());
     let failure = shard.progress.changed.until(|| shard.progress.failure.take());
     let life =
@@ -61,6 +62,8 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
         for report in directory.loss_reports() {
             tracing::error!("data has been lost: see {}, and delete it once that is dealt with", report.display());
         }
+        progress.take(Step::HasCluster);
+        progress.until(|progress| progress.has_definitions.get() || !node.settings.awaits_definitions).await;
         alarms::start(shard.clone());
         shard.broadcast(|| Letter::Step(Step::Serve));
         accept::start(shard, listeners.clients);
@@ -189,7 +192,7 @@ async fn open_store(
 async fn close_connections(shard: &Rc<Shard>) {
     shard.progress.until(|progress| progress.should_close_connections.get()).await;
     shard.mesh.is_reluctant.set(true);
-    shard.tell_connections(|| ToConnection::ShutDown);
+    shard.expel(&Default::default(), SHUTDOWN.into());
     shard.progress.until(|_| shard.connections.borrow().is_empty()).await;
     let forwarded = shard.progress.until(|progress| progress.forwarding_queues.get() == 0);
     seam::timeout_at(seam::now() + HANDOVER_PATIENCE, forwarded).await;

@@ -1,26 +1,28 @@
 //! All that the shards share: their mailboxes, the current view of the metadata, and a few counters.
 
-use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use futures_channel::oneshot;
+use leveret_broker::access::{Census, Token};
 use leveret_broker::metadata::{Command, Metadata, Profile, QueueDefinition, QueueId};
 use leveret_broker::queue::{ChannelId, Notice, Request};
 use leveret_broker::{Name, Refusal, Unreadable};
 use leveret_engine::StoreError;
 use leveret_engine::peer::Hello;
 use leveret_engine::seam::{self, Doorbell, Listener, Mailbox, Socket};
-use leveret_protocols::amqp091;
+use leveret_protocols::{Arrival, amqp091};
 use rpds::RedBlackTreeMapSync;
 
-use crate::Settings;
 use crate::alarms::Alarm;
 use crate::forming::Founding;
 use crate::hosted_metadata::Asker;
+use crate::inspection::{Process, Selector};
 use crate::mesh::{Message, Route};
-use crate::operations::{Operation, Outcome};
 use crate::progress::Step;
+use crate::shard::Shard;
+use crate::{ClientListener, Doorway, Settings};
 
 /// It also hosts the metadata, accepts connections, and leads the start and the stop.
 pub const FIRST_SHARD: usize = 0;
@@ -37,7 +39,7 @@ pub enum NodeError {
 
 #[derive(Default)]
 pub struct Listeners {
-    pub clients: Vec<Box<dyn Listener>>,
+    pub clients: Vec<ClientListener>,
     pub peers: Option<Box<dyn Listener>>,
 }
 
@@ -104,6 +106,7 @@ pub enum Letter {
     Metadata {
         asker: Asker,
         command: Box<Command>,
+        user: Name,
     },
     Committed(oneshot::Sender<Result<(), Refusal>>, Result<(), Refusal>),
     NotDeleted(QueueId, Refusal),
@@ -116,12 +119,17 @@ pub enum Letter {
     RouteClosed(Route),
     PeersChanged,
     Drain(bool),
-    Operation(Operation, Box<dyn FnOnce(Result<Outcome, String>) + Send>),
+    Pause(bool),
+    Task(Box<dyn FnOnce(Rc<Shard>) + Send>),
     Connection {
         id: u64,
         socket: Box<dyn Socket>,
-        peer: SocketAddr,
+        arrival: Box<Arrival>,
+        doorway: Option<Arc<dyn Doorway>>,
     },
+    Verified(u64, Box<Result<Token, String>>),
+    /// Closes these connections, with that reason.
+    Expel(Box<Selector>, Name),
     /// The queue's log has work for its owner, though no client has asked for it yet.
     Wake(QueueId),
     Erase {
@@ -129,7 +137,8 @@ pub enum Letter {
         queue: QueueId,
     },
     Alarm(Option<Alarm>),
-    ReleaseMemory,
+    /// Comes once a second.
+    Tidy,
     Step(Step),
 }
 
@@ -141,6 +150,10 @@ pub struct Node {
     pub(crate) starved_stores: AtomicUsize,
     pub(crate) identity: OnceLock<Identity>,
     pub(crate) founding: OnceLock<Founding>,
+    pub(crate) census: Census,
+    pub(crate) memory_limit_bytes: AtomicU64,
+    pub(crate) disk_free_limit_bytes: AtomicU64,
+    pub(crate) process: Mutex<Process>,
     view: Mutex<View>,
     view_version: AtomicU64,
 }
@@ -150,6 +163,10 @@ impl Node {
     pub fn new(settings: Settings, doorbells: Vec<Box<dyn Doorbell>>) -> Arc<Self> {
         Arc::new(Self {
             amqp: Arc::new(settings.amqp.clone()),
+            census: Census::default(),
+            memory_limit_bytes: settings.memory_limit_bytes.into(),
+            disk_free_limit_bytes: settings.disk_free_limit_bytes.into(),
+            process: Mutex::default(),
             settings,
             connections: doorbells.iter().map(|_| AtomicUsize::new(0)).collect(),
             mailboxes: doorbells.into_iter().map(Mailbox::new).collect(),
@@ -177,16 +194,6 @@ impl Node {
 
     pub async fn run_other_shard(self: Arc<Self>, index: usize) -> Result<(), NodeError> {
         crate::lifecycle::run(self, index, Listeners::default(), || {}).await
-    }
-
-    /// Begins a clean stop. Any thread may call it.
-    pub fn stop(&self) {
-        self.mailboxes[FIRST_SHARD].post([Letter::Step(Step::Stop)]);
-    }
-
-    /// Any thread may call it. `reply` runs on the first shard, and is dropped if the node stops first.
-    pub fn operate(&self, operation: Operation, reply: impl FnOnce(Result<Outcome, String>) + Send + 'static) {
-        self.mailboxes[FIRST_SHARD].post([Letter::Operation(operation, Box::new(reply))]);
     }
 
     /// Known before any client or peer is served.
@@ -223,7 +230,10 @@ impl Node {
 
     /// The current view, unless it is still the one with `version`.
     pub(crate) fn view_after(&self, version: u64) -> Option<View> {
-        (self.view_version.load(Ordering::Acquire) != version)
-            .then(|| self.view.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        (self.view_version.load(Ordering::Acquire) != version).then(|| self.current_view())
+    }
+
+    pub(crate) fn current_view(&self) -> View {
+        self.view.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }

@@ -12,6 +12,8 @@ pub enum Step {
     OpenStores(DataDirectory),
     StoresOpened(Vec<FoundLog>),
     MetadataIsCurrent,
+    HasCluster,
+    DefinitionsLoaded,
     Serve,
     Stop,
     CloseConnections,
@@ -27,8 +29,12 @@ pub struct Progress {
     pub directory: OnceCell<DataDirectory>,
     pub found_logs: RefCell<Vec<Vec<FoundLog>>>,
     pub is_metadata_current: Cell<bool>,
+    pub has_cluster: Cell<bool>,
+    pub has_definitions: Cell<bool>,
     pub is_serving: Cell<bool>,
-    pub is_drained: Cell<bool>,
+    /// By the metadata, and by `stop_app`. Either turns clients away.
+    pub is_off_duty: Cell<bool>,
+    pub is_paused: Cell<bool>,
     pub should_stop: Cell<bool>,
     pub should_close_connections: Cell<bool>,
     pub shards_without_connections: Cell<usize>,
@@ -43,6 +49,10 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub fn is_drained(&self) -> bool {
+        self.is_off_duty.get() || self.is_paused.get()
+    }
+
     pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
         self.changed.until(|| holds(self).then_some(())).await;
     }
@@ -52,6 +62,8 @@ impl Progress {
             Step::OpenStores(directory) => _ = self.directory.set(directory),
             Step::StoresOpened(logs) => self.found_logs.borrow_mut().push(logs),
             Step::MetadataIsCurrent => self.is_metadata_current.set(true),
+            Step::HasCluster => self.has_cluster.set(true),
+            Step::DefinitionsLoaded => self.has_definitions.set(true),
             Step::Serve => self.is_serving.set(true),
             Step::Stop => self.should_stop.set(true),
             Step::CloseConnections => self.should_close_connections.set(true),

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leveret_broker::metadata::Hashing;
+use leveret_broker::access::{Hashing, Permissions, Token};
 use leveret_engine::peer::{Address, Secret, Versions};
 use leveret_protocols::amqp091;
 
@@ -18,6 +18,33 @@ pub struct FirstStart {
     pub password: String,
     pub tags: Vec<String>,
     pub hashing: Hashing,
+    pub permissions: Permissions,
+    /// The vhost that has the event exchange whenever it exists.
+    pub event_vhost: String,
+    /// Makes no user and no vhost, since definitions will bring some.
+    pub is_bare: bool,
+}
+
+/// RabbitMQ's defaults.
+impl Default for FirstStart {
+    fn default() -> Self {
+        Self {
+            vhost: "/".to_owned(),
+            user: "guest".to_owned(),
+            password: "guest".to_owned(),
+            tags: vec!["administrator".to_owned()],
+            hashing: Hashing::Sha256,
+            permissions: Permissions::default(),
+            event_vhost: "/".to_owned(),
+            is_bare: false,
+        }
+    }
+}
+
+/// Checks OAuth 2 tokens.
+pub trait TokenAuthority: Send + Sync {
+    /// Must not block. `done` may run on any thread, and an error says why without quoting the token.
+    fn verify(&self, token: &[u8], done: Box<dyn FnOnce(Result<Token, String>) + Send>);
 }
 
 /// A node to look for the cluster at.
@@ -71,6 +98,10 @@ pub struct Settings {
     pub amqp: amqp091::Settings,
     pub first_start: FirstStart,
     pub cluster: ClusterSettings,
+    pub tokens: Option<Arc<dyn TokenAuthority>>,
+    /// It serves no client until it hears that the configured definitions are loaded.
+    pub awaits_definitions: bool,
+    pub starts_paused: bool,
     pub max_connections: usize,
     /// For all the shards' journals together.
     pub journal_bytes: u64,

@@ -5,22 +5,26 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use leveret_broker::Name;
 use leveret_broker::metadata::{Duty, Origin, QueueId, QueueKind};
 use leveret_broker::queue::{ChannelId, Notice, Request};
-use leveret_engine::seam::channel::Inbox;
+use leveret_engine::seam::Instant;
 use leveret_engine::{Store, seam};
 
 use crate::alarms::Alarms;
-use crate::connection::{self, ToConnection};
+use crate::caller::Callers;
+use crate::connection::{self, SHUTDOWN, Served, ToConnection};
+use crate::events::Events;
 use crate::hosted_metadata::{MetadataDesk, ToMetadata};
 use crate::hosted_queue::{self, Hosts, ToQueue};
+use crate::inspection::Selector;
 use crate::mesh::{self, Mesh};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
-use crate::operations;
 use crate::progress::Progress;
 use crate::proxies::Proxies;
 use crate::replies::Requesters;
 use crate::rounds::Rounds;
+use crate::tally::Tally;
 
 pub struct Shard {
     pub node: Arc<Node>,
@@ -33,7 +37,11 @@ pub struct Shard {
     pub proxies: Proxies,
     pub rounds: Rounds,
     pub requesters: Requesters,
-    pub connections: RefCell<BTreeMap<u64, Rc<Inbox<ToConnection>>>>,
+    pub connections: RefCell<BTreeMap<u64, Served>>,
+    pub callers: Callers,
+    pub events: Events,
+    pub tally: RefCell<Tally>,
+    pub started_at: Instant,
     pub metadata: MetadataDesk,
     /// Every connection reads into this, and keeps only what it cannot use at once.
     pub read_buffer: RefCell<Vec<u8>>,
@@ -56,6 +64,10 @@ impl Shard {
             rounds: Rounds::default(),
             requesters: Requesters::default(),
             connections: RefCell::default(),
+            callers: Callers::default(),
+            events: Events::default(),
+            tally: RefCell::default(),
+            started_at: seam::now(),
             metadata: MetadataDesk::default(),
             read_buffer: RefCell::new(vec![0; connection::READ_BYTES]),
             view: RefCell::default(),
@@ -71,6 +83,11 @@ impl Shard {
             *view = Rc::new(newer);
         }
         view.clone()
+    }
+
+    /// For meters.
+    pub fn clock_ms(&self) -> u64 {
+        seam::now().0.as_millis() as u64
     }
 
     pub fn origin(&self) -> Origin {
@@ -148,11 +165,15 @@ impl Shard {
             Letter::Channel { to, notice } => {
                 if let Some(queue) = hosted_queue::sender_of(to, self.node.shards()) {
                     self.hosts.tell(queue, ToQueue::Forwarded(notice));
-                } else if let Some(inbox) = self.connections.borrow().get(&to.connection) {
-                    inbox.push(ToConnection::Notice(to, notice));
+                } else if let Some(served) = self.connections.borrow().get(&to.connection) {
+                    served.inbox.push(ToConnection::Notice(to, notice));
+                } else if let Some(inbox) = self.callers.borrow().get(&to.connection) {
+                    inbox.push(notice);
                 }
             }
-            Letter::Metadata { asker, command } => self.metadata.inbox.push(ToMetadata::Submit(asker, command)),
+            Letter::Metadata { asker, command, user } => {
+                self.metadata.inbox.push(ToMetadata::Submit(asker, command, user))
+            }
             Letter::Committed(asker, outcome) => drop(asker.send(outcome)),
             Letter::NotDeleted(queue, refusal) => self.hosts.tell(queue, ToQueue::NotDeleted(refusal)),
             Letter::Message(from, message) => self.act_on(from, message),
@@ -163,12 +184,21 @@ impl Shard {
                 self.alarms.heard(route, None);
             }
             Letter::PeersChanged => mesh::follow_roster(self),
-            Letter::Drain(is_drained) => self.drain(is_drained),
-            Letter::Operation(operation, reply) => {
-                let shard = self.clone();
-                seam::spawn(async move { reply(operations::operate(&shard, operation).await) });
+            Letter::Drain(is_drained) => {
+                self.progress.is_off_duty.set(is_drained);
+                self.follow_duty();
             }
-            Letter::Connection { id, socket, peer } => connection::start(self.clone(), id, socket, peer),
+            Letter::Pause(is_paused) => self.pause(is_paused),
+            Letter::Task(task) => task(self.clone()),
+            Letter::Connection { id, socket, arrival, doorway } => {
+                connection::start(self.clone(), id, socket, *arrival, doorway);
+            }
+            Letter::Verified(id, verdict) => {
+                if let Some(served) = self.connections.borrow().get(&id) {
+                    served.inbox.push(ToConnection::Verified(verdict));
+                }
+            }
+            Letter::Expel(selector, reason) => self.expel(&selector, reason),
             Letter::Wake(queue) => {
                 self.hosts.tell(queue, ToQueue::Redefined);
                 self.rounds.add(self, queue);
@@ -176,22 +206,33 @@ impl Shard {
             Letter::Erase { store, queue } => self.hosts.erase(self, store, queue),
             Letter::Alarm(alarm) => {
                 self.alarms.in_force.set(alarm);
-                self.tell_connections(|| ToConnection::AlarmChanged);
+                self.connections.borrow().values().for_each(|served| served.inbox.push(ToConnection::AlarmChanged));
             }
-            Letter::ReleaseMemory => (self.node.settings.release_memory)(),
+            Letter::Tidy => {
+                let view = self.view();
+                self.tally.borrow_mut().tidy(&view.metadata, view.version);
+                (self.node.settings.release_memory)();
+            }
             Letter::Step(step) => self.progress.take(step),
         }
     }
 
-    pub fn tell_connections(&self, letter: impl Fn() -> ToConnection) {
-        self.connections.borrow().values().for_each(|inbox| inbox.push(letter()));
+    pub fn expel(&self, selector: &Selector, reason: Name) {
+        let connections = self.connections.borrow();
+        let chosen = connections.values().filter(|served| selector.takes(&served.connection.borrow().session));
+        chosen.for_each(|served| served.close(reason.clone()));
     }
 
-    fn drain(&self, is_drained: bool) {
-        self.progress.is_drained.set(is_drained);
+    pub fn pause(&self, is_paused: bool) {
+        self.progress.is_paused.set(is_paused);
+        self.follow_duty();
+    }
+
+    fn follow_duty(&self) {
+        let is_drained = self.progress.is_drained();
         self.mesh.is_reluctant.set(is_drained || self.progress.should_close_connections.get());
         if is_drained {
-            self.tell_connections(|| ToConnection::ShutDown);
+            self.expel(&Selector::default(), SHUTDOWN.into());
             self.hosts.tell_all(|| ToQueue::HandOver(None));
             self.hand_metadata_over();
         }

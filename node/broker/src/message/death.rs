@@ -42,6 +42,14 @@ fn history<'a>(properties: &Properties<'a>) -> impl Iterator<Item = Table<'a>> +
     Value::elements(array).filter_map(|record| if let Value::Table(record) = record { Some(record) } else { None })
 }
 
+/// The queue that the letter last died in, and the exchange and routing key that had brought it there.
+pub fn last_death<'a>(letter: &Properties<'a>) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
+    let record = history(letter).next()?;
+    let short = |value: Value<'a>| value.text().filter(|text| text.len() <= u8::MAX.into());
+    let Value::Array(keys) = record.get("routing-keys")? else { return None };
+    Some((short(record.get("queue")?)?, short(record.get("exchange")?)?, short(Value::elements(keys).next()?)?))
+}
+
 /// Whether the letter has died in `queue` before, with no consumer's rejection then or since.
 pub fn would_cycle(letter: &Properties<'_>, queue: &str) -> bool {
     let mut automatic = history(letter).take_while(|record| record.get("reason") != Some(Reason::Rejected.value()));

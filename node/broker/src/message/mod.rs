@@ -11,7 +11,7 @@ use bytes::BufMut;
 
 pub use block::{BLOCK_BYTES, BlockBuilder, Form, MessageBlock, Messages, Traits};
 pub use cursor::{Cursor, Malformed};
-pub use death::{Death, Reason, would_cycle};
+pub use death::{Death, Reason, last_death, would_cycle};
 pub use properties::Properties;
 pub use table::{MAX_TABLE_DEPTH, Table, TableBuilder, Value};
 pub use wishes::MAX_TTL_MS;

@@ -91,6 +91,11 @@ impl QueueDefinition {
         })
     }
 
+    pub fn id_unless_stream(&self, vhost: &str, method: &str) -> Result<QueueId, Refusal> {
+        let reason = || format!("{method} not supported by stream queues {}", Resource::queue(vhost, &self.name));
+        if self.kind == QueueKind::Stream { Err(Code::NotImplemented.because(reason())) } else { Ok(self.id) }
+    }
+
     pub fn outlives_restart(&self) -> bool {
         self.durable && self.owner.is_none()
     }
@@ -154,18 +159,18 @@ pub(super) const HASH_HEADER: &str = "hash-header";
 pub(super) const HASH_PROPERTY: &str = "hash-property";
 
 impl ExchangeKind {
+    pub const ALL: [Self; 7] = [
+        Self::Direct,
+        Self::Fanout,
+        Self::Topic,
+        Self::Headers,
+        Self::ConsistentHash,
+        Self::LocalRandom,
+        Self::Delayed,
+    ];
+
     pub fn parse(name: &[u8]) -> Result<Self, Refusal> {
-        let known = [
-            Self::Direct,
-            Self::Fanout,
-            Self::Topic,
-            Self::Headers,
-            Self::ConsistentHash,
-            Self::LocalRandom,
-            Self::Delayed,
-        ]
-        .into_iter()
-        .find(|kind| kind.name().as_bytes() == name);
+        let known = Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name);
         known.ok_or_else(|| {
             Code::PreconditionFailed.because(format!("unknown exchange type '{}'", String::from_utf8_lossy(name)))
         })

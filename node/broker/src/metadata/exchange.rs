@@ -26,7 +26,7 @@ pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
     /// By its argument or its policy.
     pub(super) alternate: Option<Name>,
-    pub(super) routing_kind: ExchangeKind,
+    pub(crate) routing_kind: ExchangeKind,
     by_key: RedBlackTreeMapSync<Bytes, RedBlackTreeMapSync<Binding, Target>>,
     topics: TopicTree,
 }
@@ -40,6 +40,10 @@ impl Exchange {
 
     pub fn has_bindings(&self) -> bool {
         !self.by_key.is_empty()
+    }
+
+    pub fn outbound(&self) -> impl Iterator<Item = &Binding> {
+        self.bindings().map(|(binding, _)| binding)
     }
 
     pub(super) fn bindings(&self) -> impl Iterator<Item = (&Binding, &Target)> {

@@ -2,15 +2,16 @@
 //!
 //! Its maps share structure, so a clone is an immutable view for routing, and a change costs its own size.
 
-mod access;
 pub mod arguments;
+mod audit;
 mod cluster;
 mod definitions;
 mod exchange;
+mod intent;
 mod keys;
-mod pattern;
 mod placement;
 mod policy;
+mod provision;
 mod roster;
 mod routing;
 mod rules;
@@ -24,14 +25,17 @@ use bytes::Bytes;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use serde::{Deserialize, Serialize};
 
+use crate::access::Permissions;
+pub use crate::access::{Hashing, PasswordHash, SALT_BYTES, User};
 use crate::{Code, Name, Refusal, Unreadable, from_cbor, to_cbor};
-pub use access::{Hashing, PasswordHash, SALT_BYTES, User};
 pub use cluster::ClusterChange;
 pub use definitions::*;
 pub use exchange::Exchange;
+pub use intent::Declaration;
 use placement::Loads;
 pub use placement::Placement;
-pub use policy::{ApplyTo, Author, Policy};
+pub use policy::{ApplyTo, Author, FEDERATION_KEYS, Policy};
+pub use provision::{Limit, Provision, VhostProfile};
 pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use routing::{Journey, Origin};
 pub use rules::{DeadLettering, Overflow, Retry, Rules};
@@ -44,6 +48,8 @@ pub enum Command {
         nodes: Vec<Profile>,
         vhost: Name,
         user: User,
+        #[serde(default)]
+        terms: Box<Terms>,
     },
     Cluster(ClusterChange),
     /// The connection's exclusive queues go.
@@ -54,6 +60,19 @@ pub enum Command {
         vhost: Name,
         change: Change,
     },
+    /// All of them, or none.
+    Provide(Vec<Provision>),
+}
+
+/// How a cluster begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// The first user's, in the first vhost.
+    pub permissions: Permissions,
+    /// The vhost that has the event exchange whenever it exists.
+    pub event_vhost: Name,
+    /// There is no first user or vhost, since definitions will bring some.
+    pub is_bare: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +99,9 @@ pub struct Source {
     pub down: Vec<u64>,
     pub balances_leaders: bool,
     pub quorum_group_size: usize,
+    /// Who asked for it, unless the node itself did.
+    #[serde(default)]
+    pub user: Name,
 }
 
 /// An entry of the metadata log.
@@ -112,6 +134,8 @@ pub enum Effect {
     QueueCreated { vhost: Name, definition: Arc<QueueDefinition> },
     QueueChanged { vhost: Name, definition: Arc<QueueDefinition> },
     QueueDeleted(QueueId),
+    UserDeleted(Name),
+    VhostDeleted(Name),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -124,6 +148,10 @@ pub struct Metadata {
     set_aside: RedBlackTreeSetSync<QueueId>,
     users: RedBlackTreeMapSync<Name, User>,
     vhosts: RedBlackTreeMapSync<Name, Vhost>,
+    limits: RedBlackTreeMapSync<(Limit, Name), i64>,
+    global_parameters: RedBlackTreeMapSync<Name, Arc<str>>,
+    cluster_name: Option<Name>,
+    event_vhost: Name,
     /// Connection, vhost and name of each exclusive queue.
     owned: RedBlackTreeSetSync<(u64, Name, Name)>,
 }
@@ -147,6 +175,39 @@ impl Metadata {
 
     pub fn user(&self, name: &str) -> Option<&User> {
         self.users.get(name)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.users.values()
+    }
+
+    /// As they were set, each by the vhost or user that it is of.
+    pub fn limits(&self) -> impl Iterator<Item = (&(Limit, Name), &i64)> {
+        self.limits.iter()
+    }
+
+    pub fn limit(&self, limit: Limit, name: &Name) -> Option<u64> {
+        u64::try_from(*self.limits.get(&(limit, name.clone()))?).ok()
+    }
+
+    pub fn global_parameters(&self) -> impl Iterator<Item = (&Name, &Arc<str>)> {
+        self.global_parameters.iter()
+    }
+
+    /// An operator's choice comes before the `configured` one. With neither, it is called after its oldest node.
+    pub fn cluster_name<'a>(&'a self, configured: Option<&'a str>) -> &'a str {
+        let oldest = self.roster.members.first().map_or("", |member| &member.profile.name);
+        self.chosen_cluster_name().or(configured).unwrap_or(oldest)
+    }
+
+    pub fn chosen_cluster_name(&self) -> Option<&str> {
+        self.cluster_name.as_deref()
+    }
+
+    /// The vhost to publish events in, if anything is bound to take them.
+    pub fn audited_vhost(&self) -> Option<&Vhost> {
+        let vhost = self.vhost(&self.event_vhost)?;
+        vhost.exchanges.get(crate::event::EXCHANGE)?.has_bindings().then_some(vhost)
     }
 
     pub fn vhost(&self, name: &str) -> Option<&Vhost> {
@@ -205,12 +266,18 @@ impl Metadata {
     fn carry_out(&mut self, source: &Source, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
         match command {
             Command::Found { .. } if self.is_founded() => {}
-            Command::Found { nodes, vhost, user } => {
+            Command::Found { nodes, vhost, user, terms } => {
                 self.roster.members =
                     nodes.into_iter().map(|profile| Member { profile, ..Member::default() }).collect();
                 self.roster.raise_version();
-                self.users.insert_mut(user.name.clone(), user);
-                self.vhosts.insert_mut(vhost.clone(), Vhost::new(vhost, ExchangeDefinition::predeclared()));
+                let Terms { permissions, event_vhost, is_bare } = *terms;
+                self.event_vhost = event_vhost;
+                let first = vec![
+                    Provision::PutVhost { name: vhost.clone(), profile: Default::default(), default_queue_kind: None },
+                    Provision::PutUser(user.clone()),
+                    Provision::Permissions { vhost, user: user.name, permissions: Some(permissions) },
+                ];
+                self.provide_all(source, if is_bare { Vec::new() } else { first }, effects)?;
             }
             Command::Cluster(change) => self.change_cluster(source, change, effects)?,
             Command::Disconnected { connection } => {
@@ -219,7 +286,11 @@ impl Metadata {
                     self.delete_queue(vhost, name, effects);
                 }
             }
-            Command::Change { vhost, change } => return self.change(source, &vhost, change, effects),
+            Command::Change { vhost, change } => {
+                let outcome = self.change(source, &vhost, change, effects)?;
+                return self.govern_where_due(source, effects).map(|()| outcome);
+            }
+            Command::Provide(provisions) => self.provide_all(source, provisions, effects)?,
         }
         Ok(Outcome::Applied)
     }
@@ -231,10 +302,18 @@ impl Metadata {
         change: Change,
         effects: &mut Vec<Effect>,
     ) -> Result<Outcome, Refusal> {
+        let queue_limit = self.limit(Limit::VhostQueues, vhost_name);
         let vhost = self.vhost_mut(vhost_name)?;
         match change {
             Change::DeclareQueue(queue) if vhost.queues.contains_key(&queue.name) => return Ok(Outcome::QueueExists),
             Change::DeclareQueue(queue) => {
+                let is_reached = |limit: &u64| queue.holds_for.is_none() && vhost.queue_count() as u64 >= *limit;
+                if let Some(limit) = queue_limit.filter(is_reached) {
+                    return Err(Code::PreconditionFailed.because(format!(
+                        "cannot declare queue '{}': queue limit in vhost '{vhost_name}' ({limit}) is reached",
+                        queue.name
+                    )));
+                }
                 let queue = vhost.governed(queue);
                 self.last_queue_id += 1;
                 let (id, placement) = (QueueId(self.last_queue_id), self.loads.place(&queue, &self.roster, source));
@@ -253,19 +332,26 @@ impl Metadata {
             Change::Unbind(binding) => vhost.unbind(vec![binding]),
             Change::SetPolicy(author, policy) => {
                 vhost.policies[author as usize].set(author, policy)?;
-                self.govern(source, vhost_name, effects)?;
+                vhost.has_new_policies = true;
             }
             Change::ClearPolicy(author, name) => {
                 vhost.policies[author as usize].clear(&name)?;
-                self.govern(source, vhost_name, effects)?;
+                vhost.has_new_policies = true;
             }
             Change::SetDefaultQueueKind(kind) => vhost.default_queue_kind = Some(kind),
         }
         Ok(Outcome::Applied)
     }
 
+    /// Once for a command, however many policies it sets.
+    fn govern_where_due(&mut self, source: &Source, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        let due: Vec<Name> = self.vhosts().filter(|it| it.has_new_policies).map(|it| it.name.clone()).collect();
+        due.iter().try_for_each(|vhost| self.govern(source, vhost, effects))
+    }
+
     /// Applies the vhost's policies to all that it has.
     fn govern(&mut self, source: &Source, vhost_name: &Name, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
+        self.vhost_mut(vhost_name)?.has_new_policies = false;
         self.vhost_mut(vhost_name)?.govern_exchanges();
         let vhost = self.vhost_mut(vhost_name)?.clone();
         for queue in vhost.queues() {
@@ -304,9 +390,13 @@ impl Metadata {
         let Some(vhost) = self.vhosts.get_mut(vhost_name) else { return };
         let Some(queue) = vhost.queues.get(name).cloned() else { return };
         vhost.delete_queue(name);
-        self.loads.count(&queue, -1);
+        self.forget_queue(vhost_name, &queue, effects);
+    }
+
+    fn forget_queue(&mut self, vhost: &Name, queue: &QueueDefinition, effects: &mut Vec<Effect>) {
+        self.loads.count(queue, -1);
         if let Some(owner) = queue.owner {
-            self.owned.remove_mut(&(owner, vhost_name.clone(), name.clone()));
+            self.owned.remove_mut(&(owner, vhost.clone(), queue.name.clone()));
         }
         effects.push(Effect::QueueDeleted(queue.id));
     }

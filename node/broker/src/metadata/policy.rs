@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::QueueKind;
 use super::keys::{SetBy, Takes, by_policy_key};
-use super::pattern::Pattern;
 use crate::message::{Table, Value};
-use crate::{Code, Name, Refusal};
+use crate::{Code, Name, Pattern, Refusal};
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+/// Kept, so that definitions carry over whole. Nothing acts on them, and whoever sets them is warned.
+pub const FEDERATION_KEYS: [&str; 3] =
+    ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Author {
@@ -79,6 +81,7 @@ impl Policy {
             let takes = match by_policy_key(name) {
                 Some(key) if key.set_by >= least => &key.takes,
                 None if shown == ALTERNATE_EXCHANGE && author == Author::User => &Takes::ShortText,
+                None if FEDERATION_KEYS.contains(&&*shown) && author == Author::User => &Takes::ShortText,
                 _ => return Err(format!("'{shown}' is not a key that {noun} takes")),
             };
             takes.check(value).map_err(|why| format!("invalid key '{shown}': {why}"))?;
@@ -103,6 +106,10 @@ impl Policies {
         self.0.values().map(|(policy, _)| policy)
     }
 
+    pub fn get(&self, name: &str) -> Option<&Arc<Policy>> {
+        self.0.get(name).map(|(policy, _)| policy)
+    }
+
     pub(super) fn set(&mut self, author: Author, policy: Policy) -> Result<(), Refusal> {
         let refuse = |why| Code::PreconditionFailed.because(format!("policy '{}' is refused: {why}", policy.name));
         let pattern = policy.compile(author).map_err(refuse)?;
@@ -116,7 +123,7 @@ impl Policies {
     }
 
     /// The one of highest priority, and of those the first by name.
-    pub(super) fn choose(&self, name: &str, kind: Option<QueueKind>) -> Option<Arc<Policy>> {
+    pub fn choose(&self, name: &str, kind: Option<QueueKind>) -> Option<Arc<Policy>> {
         let matching = self.0.values().filter(|(policy, pattern)| policy.concerns(kind) && pattern.matches(name));
         matching.map(|(policy, _)| policy).min_by_key(|policy| Reverse(policy.priority)).cloned()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::exchange::{Exchange, Target};
 use super::{Binding, Destination, ExchangeKind, QueueId, Vhost};
+use crate::access::{Permission, Principal};
 use crate::message::{Message, Properties};
 use crate::{Code, Refusal, Resource};
 
@@ -63,8 +64,12 @@ impl<'a> Journey<'a> {
     }
 
     /// As [`Journey::route_from`], for a message that a client has published.
-    pub fn route(&mut self, queues: &mut Vec<QueueId>) -> Result<(), Refusal> {
+    /// The caller has checked that its publisher may write to the exchange.
+    pub fn route(&mut self, by: &Principal, queues: &mut Vec<QueueId>) -> Result<(), Refusal> {
         let name = String::from_utf8_lossy(self.message.exchange);
+        if by.has_topic_rules(self.vhost, &name) {
+            self.keys().try_for_each(|key| by.check_topic(self.vhost, Permission::Write, &name, key))?;
+        }
         if !name.is_empty() && self.vhost.exchange(&name)?.definition.internal {
             let exchange = Resource::exchange(&self.vhost.name, &name);
             return Err(Code::AccessRefused.because(format!("cannot publish to internal {exchange}")));

@@ -6,8 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Author, Binding, ExchangeDefinition, Metadata, Policy, QueueDefinition, QueueId, QueueKind, Roster, User, Vhost,
+    Author, Binding, ExchangeDefinition, Metadata, Policy, Provision, QueueDefinition, QueueId, QueueKind, Roster,
+    Source, User, Vhost, VhostProfile,
 };
+use crate::access::Permissions;
 use crate::{Name, Refusal, Unreadable, from_cbor, to_cbor};
 
 #[derive(Serialize, Deserialize)]
@@ -17,11 +19,17 @@ struct Snapshot {
     set_aside: Vec<QueueId>,
     users: Vec<User>,
     vhosts: Vec<VhostSnapshot>,
+    #[serde(default)]
+    event_vhost: Name,
+    /// Permissions, limits, parameters and the name. Without the list, every user may do everything.
+    provisions: Option<Vec<Provision>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct VhostSnapshot {
     name: Name,
+    #[serde(default)]
+    profile: Arc<VhostProfile>,
     exchanges: Vec<Arc<ExchangeDefinition>>,
     queues: Vec<Arc<QueueDefinition>>,
     bindings: Vec<Binding>,
@@ -33,6 +41,7 @@ impl Metadata {
     pub fn snapshot(&self) -> Bytes {
         let vhosts = self.vhosts().map(|vhost| VhostSnapshot {
             name: vhost.name.clone(),
+            profile: vhost.profile.clone(),
             exchanges: vhost.exchanges.values().map(|exchange| exchange.definition.clone()).collect(),
             queues: vhost.queues().cloned().collect(),
             bindings: vhost.bindings.iter().cloned().collect(),
@@ -44,7 +53,41 @@ impl Metadata {
         });
         let (users, vhosts) = (self.users.values().cloned().collect(), vhosts.collect());
         let set_aside = self.set_aside.iter().copied().collect();
-        to_cbor(&Snapshot { roster: self.roster.clone(), last_queue_id: self.last_queue_id, set_aside, users, vhosts })
+        let (roster, last_queue_id, event_vhost) = (self.roster.clone(), self.last_queue_id, self.event_vhost.clone());
+        let provisions = Some(self.provisions());
+        to_cbor(&Snapshot { roster, last_queue_id, set_aside, users, vhosts, event_vhost, provisions })
+    }
+
+    fn provisions(&self) -> Vec<Provision> {
+        let mut all = vec![Provision::ClusterName(self.cluster_name.clone())];
+        for (name, value) in self.global_parameters() {
+            all.push(Provision::GlobalParameter { name: name.clone(), value: Some(value.clone()) });
+        }
+        for ((limit, name), value) in self.limits() {
+            all.push(Provision::Limit { limit: *limit, name: name.clone(), value: Some(*value) });
+        }
+        for vhost in self.vhosts() {
+            let own = || vhost.name.clone();
+            for (user, it) in vhost.permissions() {
+                all.push(Provision::Permissions { vhost: own(), user: user.clone(), permissions: Some(it.clone()) });
+            }
+            for (user, exchange, it) in vhost.topic_permissions() {
+                let (user, exchange, permissions) = (user.clone(), exchange.clone(), Some(it.clone()));
+                all.push(Provision::TopicPermissions { vhost: own(), user, exchange, permissions });
+            }
+            for ((component, name), value) in vhost.parameters() {
+                let (component, name, value) = (component.clone(), name.clone(), Some(value.clone()));
+                all.push(Provision::Parameter { vhost: own(), component, name, value });
+            }
+        }
+        all
+    }
+
+    fn all_permissions(&self) -> Vec<Provision> {
+        let pairs = self.vhosts.keys().flat_map(|vhost| self.users.keys().map(|user| (vhost.clone(), user.clone())));
+        pairs
+            .map(|(vhost, user)| Provision::Permissions { vhost, user, permissions: Some(Permissions::default()) })
+            .collect()
     }
 
     /// An empty snapshot is a new node's.
@@ -52,18 +95,23 @@ impl Metadata {
         if snapshot.is_empty() {
             return Ok(Self::default());
         }
-        let Snapshot { roster, last_queue_id, set_aside, users, vhosts } = from_cbor(snapshot)?;
+        let Snapshot { roster, last_queue_id, set_aside, users, vhosts, event_vhost, provisions } =
+            from_cbor(snapshot)?;
         let users = users.into_iter().map(|user| (user.name.clone(), user)).collect();
         let set_aside = set_aside.into_iter().collect();
-        let mut metadata = Self { roster, last_queue_id, set_aside, users, ..Self::default() };
+        let mut metadata = Self { roster, last_queue_id, set_aside, users, event_vhost, ..Self::default() };
         let restored = vhosts.into_iter().try_for_each(|vhost| metadata.restore_vhost(vhost));
+        let restored = restored.and_then(|()| {
+            let provisions = provisions.unwrap_or_else(|| metadata.all_permissions());
+            metadata.provide_all(&Source::default(), provisions, &mut Vec::new())
+        });
         restored.map(|()| metadata).map_err(|refusal| Unreadable(refusal.reason))
     }
 
     fn restore_vhost(&mut self, snapshot: VhostSnapshot) -> Result<(), Refusal> {
-        let VhostSnapshot { name, exchanges, queues, bindings, policies, default_queue_kind } = snapshot;
+        let VhostSnapshot { name, profile, exchanges, queues, bindings, policies, default_queue_kind } = snapshot;
         let mut vhost = Vhost::new(name.clone(), exchanges.into_iter().map(Arc::unwrap_or_clone));
-        vhost.default_queue_kind = default_queue_kind;
+        (vhost.profile, vhost.default_queue_kind) = (profile, default_queue_kind);
         for (author, policy) in policies {
             vhost.policies[author as usize].set(author, Arc::unwrap_or_clone(policy))?;
         }

@@ -1,26 +1,36 @@
-//! One vhost's topology and policies.
+//! One vhost's topology, policies, permissions and parameters.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
+use super::VhostProfile;
 use super::exchange::{Exchange, Target};
 use super::policy::{ALTERNATE_EXCHANGE, Policies};
 use super::{Author, Binding, Destination, ExchangeDefinition, ExchangeKind, QueueDefinition, QueueId, QueueKind};
+use crate::access::{Grant, Permissions, TopicGrant, TopicPermissions};
 use crate::message::Table;
 use crate::{Code, Name, Refusal, Resource};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Vhost {
     pub name: Name,
+    pub profile: Arc<VhostProfile>,
     pub(super) exchanges: RedBlackTreeMapSync<Name, Exchange>,
     pub(super) queues: RedBlackTreeMapSync<Name, Arc<QueueDefinition>>,
     pub(super) bindings: RedBlackTreeSetSync<Binding>,
     /// By id, since dead letters must know whose names they bear.
     names: RedBlackTreeMapSync<QueueId, Name>,
     pub(super) policies: [Policies; 2],
+    /// They are yet to be applied to its queues and exchanges.
+    pub(super) has_new_policies: bool,
     pub default_queue_kind: Option<QueueKind>,
+    /// By user; and by user and exchange.
+    pub(super) grants: RedBlackTreeMapSync<Name, Arc<Grant>>,
+    pub(super) topic_grants: RedBlackTreeMapSync<Name, RedBlackTreeMapSync<Name, Arc<TopicGrant>>>,
+    /// By component and name.
+    pub(super) parameters: RedBlackTreeMapSync<(Name, Name), Arc<str>>,
     /// Delayed-message exchanges that have come or gone, and whose queues are yet to follow.
     pub(super) unsettled_holders: Vec<Name>,
 }
@@ -31,11 +41,45 @@ pub(super) fn holder_name(exchange: &str) -> Name {
 
 impl Vhost {
     pub(super) fn new(name: Name, exchanges: impl IntoIterator<Item = ExchangeDefinition>) -> Self {
-        let (queues, bindings, names, policies) = Default::default();
-        let (default_queue_kind, unsettled_holders) = Default::default();
         let exchanges =
             exchanges.into_iter().map(|exchange| (exchange.name.clone(), Exchange::new(exchange))).collect();
-        Self { name, exchanges, queues, bindings, names, policies, default_queue_kind, unsettled_holders }
+        Self { name, exchanges, ..Self::default() }
+    }
+
+    pub(crate) fn grant(&self, user: &str) -> Option<&Grant> {
+        self.grants.get(user).map(Arc::as_ref)
+    }
+
+    pub(crate) fn topic_grant(&self, user: &str, exchange: &str) -> Option<&TopicGrant> {
+        self.topic_grants.get(user)?.get(exchange).map(Arc::as_ref)
+    }
+
+    /// By user.
+    pub fn permissions(&self) -> impl Iterator<Item = (&Name, &Permissions)> {
+        self.grants.iter().map(|(user, grant)| (user, &grant.written))
+    }
+
+    /// By user and exchange.
+    pub fn topic_permissions(&self) -> impl Iterator<Item = (&Name, &Name, &TopicPermissions)> {
+        let by_user = self.topic_grants.iter();
+        by_user.flat_map(|(user, grants)| grants.iter().map(move |(exchange, grant)| (user, exchange, &grant.written)))
+    }
+
+    /// By component and name.
+    pub fn parameters(&self) -> impl Iterator<Item = (&(Name, Name), &Arc<str>)> {
+        self.parameters.iter()
+    }
+
+    pub fn exchanges(&self) -> impl ExactSizeIterator<Item = &Exchange> {
+        self.exchanges.values()
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.bindings.iter()
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queues.size()
     }
 
     pub fn policies(&self, author: Author) -> &Policies {
@@ -48,6 +92,12 @@ impl Vhost {
 
     pub(super) fn holder_of(&self, exchange: &str) -> Option<&Arc<QueueDefinition>> {
         self.queues.get(&holder_name(exchange))
+    }
+
+    /// Whether these are only delayed-message exchanges' queues, from which a message is routed again.
+    pub fn routes_later(&self, queues: &[QueueId]) -> bool {
+        let is_holder = |queue: &QueueId| self.queue_with_id(*queue).is_some_and(|queue| queue.holds_for.is_some());
+        !queues.is_empty() && queues.iter().all(is_holder)
     }
 
     /// With the policies that apply to it now.
@@ -132,7 +182,7 @@ impl Vhost {
         self.unbind(self.bindings_to(Destination::Queue(name.clone())));
     }
 
-    fn bindings_to(&self, destination: Destination) -> Vec<Binding> {
+    pub fn bindings_to(&self, destination: Destination) -> Vec<Binding> {
         let lowest = Binding { destination, source: "".into(), key: Bytes::new(), arguments: Bytes::new() };
         self.bindings
             .range(&lowest..)

@@ -6,6 +6,7 @@ use super::lane::{HIGH, Level, NORMAL};
 use super::{ChannelId, FRAMING_BYTES, Notice, Outbox, Phase, Queue, Receipt, Sender, push_range};
 use crate::message::{Delayed, Form, Message, MessageBlock, Properties, Reason, Traits};
 use crate::metadata::{Overflow, QueueKind};
+use crate::traffic::Counter;
 
 /// An entry takes no more publishes once it has this much.
 const FULL_ENTRY_BYTES: usize = 1 << 20;
@@ -63,6 +64,7 @@ impl Queue {
                 }
                 _ => {
                     let refused = self.admit_blocks(blocks, room.as_mut(), &mut delayed);
+                    self.uncounted[Counter::Published] += blocks.iter().map(|it| u64::from(it.count)).sum::<u64>();
                     sender.iter().for_each(|sender| self.note_outcome(*sender, receipt.batch, &refused));
                     refused
                 }

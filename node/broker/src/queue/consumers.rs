@@ -83,6 +83,10 @@ impl Consumers {
         self.all.is_empty()
     }
 
+    pub fn active(&self) -> Option<Key> {
+        self.active
+    }
+
     pub fn in_line(&self) -> usize {
         self.lines.values().map(VecDeque::len).sum()
     }

@@ -35,6 +35,10 @@ impl Contents {
         self.lanes.values().fold(Numbers::new(), |ready, lane| ready | &lane.ready)
     }
 
+    pub fn held(&self) -> impl Iterator<Item = &Numbers> {
+        self.held.values()
+    }
+
     pub fn make_ready(&mut self, numbers: Numbers, levels: &Groups<Level>) {
         self.scale.iter_mut().for_each(|scale| scale.unweighed |= &numbers);
         for (level, part) in levels.split(numbers, NORMAL) {

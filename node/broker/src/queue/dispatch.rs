@@ -13,9 +13,17 @@ impl Queue {
     /// The log loads one block at a time, for the first to ask, so what must be punctual comes first.
     pub fn dispatch(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         self.now_ms = turn.now_ms;
+        let earlier = outbox.len();
         if self.stream.is_some() {
-            return self.dispatch_stream(turn, outbox);
+            self.dispatch_stream(turn, outbox)
+        } else {
+            self.dispatch_queue(turn, outbox)
         }
+        let _ = self.serve_browses(turn, outbox);
+        self.count_deliveries(&outbox[earlier..]);
+    }
+
+    fn dispatch_queue(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         if self.phase == Phase::Serving {
             let _ = self.release_due(turn.rested());
             let _ = self.back_off(turn.rested());

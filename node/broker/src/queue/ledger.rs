@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::groups::Groups;
 use super::lane::Level;
 use super::senders::{Refusals, Serials};
+use super::sizes::Sizes;
 use crate::message::Reason;
 use crate::{Numbers, Unreadable, from_cbor};
 
@@ -53,6 +54,8 @@ pub struct Ledger {
     /// Retention has dropped the extents below this.
     #[serde(skip_serializing_if = "is_zero")]
     pub trimmed_end: u64,
+    #[serde(skip_serializing_if = "Sizes::is_empty")]
+    pub sizes: Sizes,
 }
 
 impl Ledger {
@@ -71,6 +74,7 @@ impl Ledger {
         self.last_due_ms.extend(&changes.last_due_ms);
         self.expiring_end = self.expiring_end.max(changes.expiring_end);
         self.extents.extend(&changes.extents);
+        self.sizes.extend(&changes.sizes);
         if changes.trimmed_end > 0 {
             self.extents = self.extents.split_off(&changes.trimmed_end);
         }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
 use crate::message::{MessageBlock, Messages};
 use crate::metadata::{Outcome, QueueId};
+use crate::{Name, Refusal};
 
 /// How much a consumer may be sent beyond what its socket has taken, counted as [`Parcel::weight`].
 pub const DELIVERY_WINDOW_BYTES: usize = 512 << 10;
@@ -132,9 +132,15 @@ pub enum Request {
     Delete {
         if_unused: bool,
         if_empty: bool,
+        by: Name,
     },
     /// The channel is closing: its consumers end and all that it holds is requeued.
     Detach,
+    /// Asks for a look at the first ready messages from this number on. It may get fewer than there are.
+    Browse {
+        from: u64,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,12 +209,21 @@ pub enum Answer {
     /// A change to the metadata is on disk and visible.
     Changed(Outcome),
     Refused(Refusal),
+    Browsed(Option<Parcel>),
 }
 
 impl Request {
     /// Whether any replica of a stream can serve it.
     pub fn is_for_reading(&self) -> bool {
-        !matches!(self, Self::Publish { .. } | Self::Heard(_) | Self::Locate(_) | Self::Count | Self::Delete { .. })
+        !matches!(
+            self,
+            Self::Publish { .. }
+                | Self::Heard(_)
+                | Self::Locate(_)
+                | Self::Count
+                | Self::Delete { .. }
+                | Self::Browse { .. }
+        )
     }
 
     /// What a deleted queue says to this. Its publishes are confirmed, like those that it took just before.

@@ -30,6 +30,8 @@ mod returns;
 mod run;
 mod scale;
 mod senders;
+mod showing;
+mod sizes;
 mod stream;
 mod turn;
 mod visit;
@@ -42,6 +44,7 @@ use bytes::Bytes;
 
 use crate::message::Reason;
 use crate::metadata::{QueueDefinition, QueueKind, Rules};
+use crate::traffic::{Meter, Traffic};
 use crate::{Name, Numbers, Unreadable, to_cbor};
 use admission::Unproposed;
 use consumers::Consumers;
@@ -58,6 +61,8 @@ pub use proposal::Proposal;
 pub use proxy::Proxy;
 use reader::Reader;
 use senders::{Refusals, Serials};
+use showing::Browse;
+pub use showing::{Depth, Figures};
 use stream::{Search, Stream};
 use turn::Wait;
 pub use turn::{Shelf, Turn};
@@ -82,6 +87,7 @@ enum Phase {
 struct Pending {
     gets: VecDeque<ChannelId>,
     searches: VecDeque<Search>,
+    browses: VecDeque<Browse>,
     /// Of every publish taken, whether committed or not.
     serials: Serials,
     refusals: Refusals,
@@ -119,6 +125,10 @@ struct Lead {
     last_extent: Option<(u64, Extent)>,
     trimmed_end: u64,
     was_forced: bool,
+    /// The mean size of the last messages proposed, and whether that went to the log.
+    last_size: Option<(f64, bool)>,
+    /// Whose request has doomed it.
+    deleter: Name,
 }
 
 pub struct Queue {
@@ -139,6 +149,9 @@ pub struct Queue {
     /// The wall clock at the last dispatch.
     now_ms: u64,
     last_forwarded_batch: u64,
+    /// Since the last dispatch.
+    uncounted: Traffic,
+    meter: Meter,
 }
 
 impl Queue {
@@ -157,6 +170,8 @@ impl Queue {
             absent: BTreeSet::new(),
             now_ms: 0,
             last_forwarded_batch: 0,
+            uncounted: Traffic::default(),
+            meter: Meter::default(),
             rules,
             definition,
         })

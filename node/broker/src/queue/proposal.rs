@@ -8,6 +8,7 @@ use super::draft::{Draft, Load};
 use super::groups::numbers_in;
 use super::lane::NORMAL;
 use super::ledger::Ledger;
+use super::sizes::mean_body_bytes;
 use super::{Outbox, Phase, Queue};
 use crate::message::MessageBlock;
 use crate::{Numbers, Unreadable, to_cbor};
@@ -51,14 +52,31 @@ impl Queue {
         }
         draft.changes.runs.compress();
         let next = Draft::starting_at(draft.numbers.end);
-        let Draft { blocks, bytes, load, changes, released, moved, stored_end, must_log_changes, has_verdicts, .. } =
-            std::mem::replace(draft, next);
+        let Draft {
+            numbers,
+            blocks,
+            bytes,
+            load,
+            mut changes,
+            released,
+            moved,
+            stored_end,
+            must_log_changes,
+            has_verdicts,
+        } = std::mem::replace(draft, next);
         let is_logged = stored_end.is_some() || must_log_changes || has_verdicts || has_moved_horizons;
+        let blocks = blocks.finish();
+        if let Some(size) = mean_body_bytes(&blocks)
+            && self.lead.last_size.is_none_or(|(last, was_logged)| last != size || is_logged && !was_logged)
+        {
+            changes.sizes.push(numbers.start, size);
+            self.lead.last_size = Some((size, is_logged));
+        }
         let command = if is_logged { to_cbor(&changes) } else { Bytes::new() };
         self.lead.returns.remove(&released);
         pending.refusals.extend(&changes.refusals);
         pending.in_flight.push_back(InFlight { notices, changes, load, bytes, moved, is_purged: false });
-        Some(Proposal { blocks: blocks.finish(), released, command })
+        Some(Proposal { blocks, released, command })
     }
 
     fn move_horizons(&mut self) -> bool {

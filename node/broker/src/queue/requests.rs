@@ -5,11 +5,13 @@ use std::ops::RangeInclusive;
 
 use super::returns::Return;
 use super::{
-    Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender, Unproposed,
+    Answer, Browse, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender,
+    Unproposed,
 };
 use crate::message::Reason;
 use crate::metadata::QueueKind;
-use crate::{Code, Refusal, Resource};
+use crate::traffic::Counter;
+use crate::{Code, Name, Refusal, Resource};
 
 fn channels_of(visit: u32) -> RangeInclusive<ChannelId> {
     let last = ChannelId { visit, connection: u64::MAX, number: u16::MAX, incarnation: u32::MAX };
@@ -18,8 +20,10 @@ fn channels_of(visit: u32) -> RangeInclusive<ChannelId> {
 
 impl Queue {
     pub fn handle(&mut self, from: ChannelId, request: Request, outbox: &mut Outbox) {
-        let needs_everyone =
-            matches!(request, Request::Count | Request::Purge | Request::Delete { .. } | Request::Consume(_));
+        let needs_everyone = matches!(
+            request,
+            Request::Count | Request::Purge | Request::Delete { .. } | Request::Consume(_) | Request::Browse { .. }
+        );
         if self.phase == Phase::Doomed || self.phase == Phase::Gathering && needs_everyone {
             return self.lead.pending.postponed.push((from, request));
         }
@@ -39,6 +43,8 @@ impl Queue {
             }
             Request::Settle(consumer, settlement) => {
                 consumer.into_iter().for_each(|id| self.consumers.settled((from, id), settlement.count()));
+                let acked = settlement.removed.iter().map(|range| range.end.saturating_sub(range.start));
+                self.uncounted[Counter::Acked] = acked.fold(self.uncounted[Counter::Acked], u64::wrapping_add);
                 self.settle(from, settlement);
             }
             Request::Drained(id, bytes) => self.consumers.drained((from, id), bytes),
@@ -57,20 +63,24 @@ impl Queue {
                 notices.push((from, Notice::Answer(Answer::Done)));
             }
             Request::Get => self.lead.pending.gets.push_back(from),
+            Request::Browse { from: first, count } => {
+                self.lead.pending.browses.push_back(Browse { channel: from, from: first, count });
+            }
             Request::Purge => {
                 self.lead.pending.after_releases.push((from, Notice::Answer(self.count())));
                 self.purge();
             }
             Request::Count => answer(self.count()),
-            Request::Delete { if_unused, if_empty } => match self.check_deletable(if_unused, if_empty) {
+            Request::Delete { if_unused, if_empty, by } => match self.check_deletable(if_unused, if_empty) {
                 Ok(()) => {
                     self.lead.pending.after_deletion.push((from, Notice::Answer(self.count())));
-                    self.phase = Phase::Doomed;
+                    (self.phase, self.lead.deleter) = (Phase::Doomed, by);
                 }
                 Err(refusal) => answer(Answer::Refused(refusal)),
             },
             Request::Detach => {
                 self.lead.pending.gets.retain(|channel| *channel != from);
+                self.lead.pending.browses.retain(|browse| browse.channel != from);
                 self.lead.pending.postponed.retain(|(channel, _)| *channel != from);
                 let held = self.lead.contents.take_held(from..=from);
                 self.take_back(held, Return::Failed);
@@ -212,6 +222,11 @@ impl Queue {
         self.phase == Phase::Doomed && !self.is_sending_letters()
     }
 
+    /// Empty unless a user has asked for the deletion.
+    pub fn take_deleter(&mut self) -> Name {
+        std::mem::take(&mut self.lead.deleter)
+    }
+
     /// The metadata could not be changed. The queue goes on, and whoever asked for its deletion hears why.
     pub fn reprieve(&mut self, refusal: &Refusal, outbox: &mut Outbox) {
         if self.phase != Phase::Doomed {
@@ -237,6 +252,7 @@ impl Queue {
         outbox.extend(pending.after_releases.into_iter().chain(pending.after_letters));
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
         let asking = pending.gets.into_iter().chain(pending.searches.into_iter().map(|search| search.channel));
+        let asking = asking.chain(pending.browses.into_iter().map(|browse| browse.channel));
         outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));
         outbox.extend(pending.after_deletion);
         outbox.extend(

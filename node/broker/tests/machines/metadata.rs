@@ -23,7 +23,7 @@ pub fn founded() -> Metadata {
     metadata
         .apply(
             &Source::default(),
-            Command::Found { nodes: vec![Profile::default()], vhost: VHOST.into(), user },
+            Command::Found { nodes: vec![Profile::default()], vhost: VHOST.into(), user, terms: Default::default() },
             &mut Vec::new(),
         )
         .unwrap();

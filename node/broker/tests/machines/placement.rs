@@ -12,7 +12,9 @@ fn profile(id: u64, zone: Option<&str>) -> Profile {
 fn cluster_of(nodes: Vec<Profile>) -> Metadata {
     let password = PasswordHash::new(Hashing::Sha256, [0; SALT_BYTES], b"guest");
     let (user, mut metadata) = (User { name: "guest".into(), password, tags: Vec::new() }, Metadata::default());
-    metadata.apply(&from(1), Command::Found { nodes, vhost: "/".into(), user }, &mut Vec::new()).unwrap();
+    metadata
+        .apply(&from(1), Command::Found { nodes, vhost: "/".into(), user, terms: Default::default() }, &mut Vec::new())
+        .unwrap();
     metadata
 }
 

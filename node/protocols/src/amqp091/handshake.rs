@@ -1,4 +1,4 @@
-//! From the protocol header to `connection.open-ok`: properties, login and limits.
+//! From the protocol header to `connection.open-ok`: properties and limits.
 
 use leveret_broker::message::{Table, TableBuilder, Value};
 use leveret_broker::{Code, Refusal};
@@ -25,12 +25,12 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-pub fn send_start(link: &mut Link) {
+pub fn send_start(link: &mut Link, mechanisms: &[Mechanism], cx: &Context<'_>) {
     let settings = link.settings.clone();
     let capabilities =
         CAPABILITIES.iter().fold(TableBuilder::default(), |table, name| table.with(name, Value::Bool(true)));
     let own = [
-        ("cluster_name", &*settings.cluster_name),
+        ("cluster_name", cx.metadata.cluster_name(settings.cluster_name.as_deref())),
         ("platform", "Leveret"),
         ("leveret_version", env!("CARGO_PKG_VERSION")),
         ("information", "Leveret, a broker for RabbitMQ's clients. Licensed under MIT or Apache-2.0."),
@@ -40,7 +40,7 @@ pub fn send_start(link: &mut Link) {
     let properties = TableBuilder::default().with("capabilities", Value::Table(capabilities.table()));
     let properties =
         kept.chain(configured()).fold(properties, |table, (name, text)| table.with(name, Value::Text(text.as_bytes())));
-    let mechanisms = settings.mechanisms.iter().map(|mechanism| mechanism.name()).collect::<Vec<_>>().join(" ");
+    let mechanisms = mechanisms.iter().map(|mechanism| mechanism.name()).collect::<Vec<_>>().join(" ");
     let (server_properties, mechanisms) = (properties.table(), mechanisms.as_bytes());
     link.send(0, Method::ConnectionStart { major: 0, minor: 9, server_properties, mechanisms, locales: b"en_US" });
 }
@@ -51,58 +51,6 @@ pub fn capabilities(client_properties: Table<'_>) -> Capabilities {
         authentication_failure_close: has("authentication_failure_close"),
         connection_blocked: has("connection.blocked"),
         consumer_cancel_notify: has("consumer_cancel_notify"),
-    }
-}
-
-/// Logs the client in and proposes limits. Why a login failed goes to the log, not to the client.
-pub fn log_in(
-    link: &mut Link,
-    mechanism: &[u8],
-    response: &[u8],
-    is_loopback: bool,
-    cx: &Context<'_>,
-) -> Result<(), Refusal> {
-    let settings = link.settings.clone();
-    let Some(&mechanism) = settings.mechanisms.iter().find(|offered| offered.name().as_bytes() == mechanism) else {
-        let name = String::from_utf8_lossy(mechanism);
-        return Err(Code::CommandInvalid.because(format!("unknown authentication mechanism '{name}'")));
-    };
-    let refused = |why: String| {
-        tracing::warn!("{} login refused: {why}", mechanism.name());
-        let reason = "For details see the broker logfile.";
-        Code::AccessRefused
-            .because(format!("Login was refused using authentication mechanism {}. {reason}", mechanism.name()))
-    };
-    let (name, password) =
-        credentials(mechanism, response, &settings).ok_or_else(|| refused("the response is malformed".to_owned()))?;
-    let name = String::from_utf8_lossy(name);
-    let user = cx.metadata.user(&name).filter(|user| user.password.matches(password));
-    let user = user.ok_or_else(|| refused(format!("no user {name:?} with that password")))?;
-    if !is_loopback && settings.loopback_users.iter().any(|restricted| *restricted == name) {
-        return Err(refused(format!("user {name:?} can only connect via localhost")));
-    }
-    link.user = user.name.clone();
-    let Settings { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *settings;
-    link.send(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
-    Ok(())
-}
-
-fn credentials<'a>(mechanism: Mechanism, response: &'a [u8], settings: &'a Settings) -> Option<(&'a [u8], &'a [u8])> {
-    match mechanism {
-        Mechanism::Plain => {
-            let mut parts = response.splitn(3, |byte| *byte == 0);
-            let (acting_as, user, password) = (parts.next()?, parts.next()?, parts.next()?);
-            (acting_as.is_empty() || acting_as == user).then_some((user, password))
-        }
-        Mechanism::AmqPlain => {
-            match (Table::stored(response).get("LOGIN")?, Table::stored(response).get("PASSWORD")?) {
-                (Value::Text(user), Value::Text(password)) => Some((user, password)),
-                _ => None,
-            }
-        }
-        Mechanism::Anonymous => {
-            settings.anonymous_login.as_ref().map(|(user, password)| (user.as_bytes(), password.as_bytes()))
-        }
     }
 }
 

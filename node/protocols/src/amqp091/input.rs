@@ -83,7 +83,7 @@ impl Session {
     #[inline]
     fn consume_one(&mut self, rest: &mut &[u8], cx: &Context<'_>) -> Option<Stop> {
         match self.state {
-            State::AwaitingHeader => return self.consume_protocol_header(rest),
+            State::AwaitingHeader => return self.consume_protocol_header(rest, cx),
             State::Draining | State::Releasing | State::Ended => *rest = &[],
             _ => {}
         }
@@ -117,12 +117,13 @@ impl Session {
         None
     }
 
-    fn consume_protocol_header(&mut self, rest: &mut &[u8]) -> Option<Stop> {
+    fn consume_protocol_header(&mut self, rest: &mut &[u8], cx: &Context<'_>) -> Option<Stop> {
         let Some(header) = rest.split_off(..PROTOCOL_HEADER.len()) else {
             return Some(Stop::Needs(PROTOCOL_HEADER.len()));
         };
         if header == PROTOCOL_HEADER || header == OLDER_HEADER {
-            handshake::send_start(&mut self.link);
+            let mechanisms: Vec<_> = self.mechanisms().collect();
+            handshake::send_start(&mut self.link, &mechanisms, cx);
             self.state = State::AwaitingStartOk;
         } else {
             tracing::warn!("the client does not speak AMQP 0-9-1");

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use leveret_broker::access::Principal;
 use leveret_broker::metadata::{QueueId, Vhost};
 use leveret_broker::{Code, Name, Refusal};
 
 use super::Settings;
 use super::frame::put_method;
 use super::method::Method;
-use crate::{Context, Outgoing, Output, ReplyAddress};
+use crate::{Context, Happening, Outgoing, Output, ReplyAddress, Usage};
 
 /// Published bytes that the queues have not stored yet. Past this, the socket is not read.
 const PUBLISH_CREDIT_BYTES: usize = 4 << 20;
@@ -35,6 +36,8 @@ pub struct LastRoute {
     /// The exchange and routing key as an item begins with them; empty if the route may not be used again.
     pub route: Vec<u8>,
     pub metadata_version: u64,
+    /// As of that version, the user may write to it.
+    pub exchange: Option<Name>,
     pub queues: Vec<QueueId>,
     pub requester: Option<ReplyAddress>,
 }
@@ -42,12 +45,13 @@ pub struct LastRoute {
 pub struct Link {
     pub settings: Arc<Settings>,
     pub connection: u64,
-    pub user: Name,
+    pub principal: Principal,
     pub vhost: Name,
     pub capabilities: Capabilities,
     pub frame_max: u32,
     pub output: Output,
     pub outgoing: Vec<Outgoing>,
+    pub usage: Usage,
     pub last_route: LastRoute,
     pub has_exclusive_queues: bool,
     pub unstored_bytes: usize,
@@ -60,6 +64,8 @@ pub struct Link {
     pub input_ahead_bytes: usize,
     /// The routes that have been worked out since the last flush.
     pub routed_bytes: usize,
+    /// Of the last flush.
+    pub now: Duration,
     /// No delivery times out before this.
     pub next_timeout: Option<Duration>,
 }
@@ -70,11 +76,12 @@ impl Link {
             frame_max: settings.initial_frame_max,
             settings,
             connection,
-            user: Name::default(),
+            principal: Principal::default(),
             vhost: Name::default(),
             capabilities: Capabilities::default(),
             output: Output::default(),
             outgoing: Vec::new(),
+            usage: Usage::default(),
             last_route: LastRoute::default(),
             has_exclusive_queues: false,
             unstored_bytes: 0,
@@ -83,6 +90,7 @@ impl Link {
             delivery_bytes: 0,
             input_ahead_bytes: 0,
             routed_bytes: 0,
+            now: Duration::ZERO,
             next_timeout: None,
         }
     }
@@ -90,6 +98,10 @@ impl Link {
     #[inline]
     pub fn send(&mut self, channel: u16, method: Method<'_>) {
         put_method(self.output.open(), channel, &method);
+    }
+
+    pub fn happened(&mut self, happening: Happening) {
+        self.outgoing.push(Outgoing::Happened(happening));
     }
 
     pub fn vhost<'a>(&self, cx: &Context<'a>) -> Result<&'a Vhost, Refusal> {

@@ -1,11 +1,13 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 
 mod channel;
+mod describing;
 pub mod frame;
 mod handshake;
 mod heartbeat;
 mod input;
 mod link;
+mod login;
 pub mod method;
 mod session;
 mod settings;

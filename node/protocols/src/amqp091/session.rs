@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use leveret_broker::access::Seat;
 use leveret_broker::metadata::Command;
 use leveret_broker::queue::{ChannelId, DIRECT, Notice};
 use leveret_broker::{Code, Refusal};
@@ -18,8 +19,8 @@ use super::heartbeat::{Beat, Heartbeat};
 use super::input::Stop;
 use super::link::Link;
 use super::method::{Method, MethodId, id_of, reply_text};
-use super::{Settings, handshake};
-use crate::{Context, Outgoing, Output};
+use super::{Mechanism, Settings, handshake};
+use crate::{Arrival, Context, Happening, Outgoing, Output};
 
 /// How long a client has to answer a close, and to read what was sent last.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,6 +31,8 @@ const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) enum State {
     AwaitingHeader,
     AwaitingStartOk,
+    /// Its token is being checked.
+    AwaitingVerdict,
     AwaitingTuneOk,
     AwaitingOpen,
     Running,
@@ -49,12 +52,21 @@ pub struct Session {
     pub(super) has_input_ended: bool,
     pub(super) knows_it_is_blocked: bool,
     pub(super) heartbeat: Option<Heartbeat>,
-    is_loopback: bool,
+    pub(super) arrival: Arrival,
+    pub(super) mechanism: Mechanism,
+    pub(super) client_properties: Bytes,
+    pub(super) heartbeat_seconds: u16,
+    pub(super) awaits_verdict: bool,
+    /// Its token's end.
+    pub(super) expires_at: Option<Duration>,
+    pub(super) has_opened: bool,
+    /// While it is in a vhost.
+    pub(super) seat: Option<Seat>,
     /// For the handshake, and later for the close.
     deadline: Option<Duration>,
     has_timed_out: bool,
-    channel_max: u16,
-    channels: BTreeMap<u16, Box<Channel>>,
+    pub(super) channel_max: u16,
+    pub(super) channels: BTreeMap<u16, Box<Channel>>,
     channels_opened: u32,
     /// The channels with something to flush.
     touched: Vec<u16>,
@@ -65,7 +77,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(settings: Arc<Settings>, connection: u64, is_loopback: bool, now: Duration) -> Self {
+    pub fn new(settings: Arc<Settings>, connection: u64, arrival: Arrival, now: Duration) -> Self {
         Self {
             state: State::AwaitingHeader,
             deadline: Some(now + settings.handshake_timeout),
@@ -75,7 +87,14 @@ impl Session {
             has_input_ended: false,
             knows_it_is_blocked: false,
             heartbeat: None,
-            is_loopback,
+            arrival,
+            mechanism: Mechanism::Plain,
+            client_properties: Bytes::new(),
+            heartbeat_seconds: 0,
+            awaits_verdict: false,
+            expires_at: None,
+            has_opened: false,
+            seat: None,
             has_timed_out: false,
             channel_max: 0,
             channels: BTreeMap::new(),
@@ -124,10 +143,15 @@ impl Session {
         self.has_timed_out || self.has_ended() && self.has_input_ended && self.link.output.is_empty()
     }
 
+    /// Whatever is unsent is given up.
+    pub fn is_aborted(&self) -> bool {
+        self.has_timed_out
+    }
+
     /// When to call [`Session::tick`].
     pub fn deadline(&self) -> Option<Duration> {
         let next_tick = self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick);
-        [self.deadline, next_tick, self.link.next_timeout].into_iter().flatten().min()
+        [self.deadline, next_tick, self.link.next_timeout, self.expires_at].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, cx: &Context<'_>) {
@@ -136,6 +160,9 @@ impl Session {
                 tracing::warn!("the handshake timed out");
             }
             return self.abort(cx);
+        }
+        if self.expires_at.take_if(|end| *end <= cx.now).is_some() {
+            return self.force_close("credential expired", cx);
         }
         if self.link.next_timeout.take_if(|timeout| *timeout <= cx.now).is_some() {
             self.channels.values_mut().for_each(|channel| channel.enforce_timeouts(&mut self.link, cx.now));
@@ -169,14 +196,10 @@ impl Session {
         self.has_timed_out = true;
     }
 
-    /// Closes the connection because the node is stopping.
-    pub fn shut_down(&mut self, cx: &Context<'_>) {
+    /// Closes the connection because the node is stopping, or an operator says so.
+    pub fn force_close(&mut self, reason: &str, cx: &Context<'_>) {
         match self.state {
-            State::Running => self.fail(
-                &Code::ConnectionForced.because("broker forced connection closure with reason 'shutdown'"),
-                (0, 0),
-                cx,
-            ),
+            State::Running => self.fail(&Code::ConnectionForced.because(reason), (0, 0), cx),
             State::Draining | State::Releasing | State::AwaitingCloseOk | State::Ended => {
                 self.deadline = self.deadline.into_iter().chain([cx.now + CLOSE_TIMEOUT]).min();
             }
@@ -212,6 +235,7 @@ impl Session {
 
     fn remove_channel(&mut self, number: u16) {
         let Some(channel) = self.channels.remove(&number) else { return };
+        self.seat.iter_mut().for_each(Seat::close_channel);
         let frames = channel.into_deferred(&mut self.link);
         if self.state == State::Running {
             self.orphans.extend(frames.into_iter().map(|(kind, payload)| (number, kind, payload)));
@@ -232,7 +256,7 @@ impl Session {
                 return Err(Code::UnexpectedFrame.because(format!("a {:?} frame on channel {number}", frame.kind)));
             }
             (_, 0, Some(method)) => self.handle_connection_method(method?, id_of(frame.payload), cx)?,
-            (State::Running, number, Some(Ok(Method::ChannelOpen { .. }))) => self.open_channel(number)?,
+            (State::Running, number, Some(Ok(Method::ChannelOpen { .. }))) => self.open_channel(number, cx)?,
             // The answer to a close that crossed the client's own.
             (State::Running, _, Some(Ok(Method::ChannelCloseOk {}))) => {}
             (_, _, Some(Err(refusal))) => return Err(refusal),
@@ -245,32 +269,21 @@ impl Session {
         self.state = match (self.state, method) {
             (State::AwaitingStartOk, Method::ConnectionStartOk { client_properties, mechanism, response, .. }) => {
                 self.link.capabilities = handshake::capabilities(client_properties);
-                let login = handshake::log_in(&mut self.link, mechanism, response, self.is_loopback, cx);
-                if login.is_err() && !self.link.capabilities.authentication_failure_close {
-                    self.end(cx);
-                    return Ok(());
-                }
-                login.map(|()| State::AwaitingTuneOk)?
+                self.client_properties = Bytes::copy_from_slice(client_properties.as_bytes());
+                return self.log_in(mechanism, response, cx);
             }
             (State::AwaitingTuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {
                 (self.channel_max, self.link.frame_max) =
                     handshake::agree(&self.link.settings, channel_max, frame_max)?;
-                self.heartbeat = Heartbeat::new(heartbeat, cx.now);
+                (self.heartbeat, self.heartbeat_seconds) = (Heartbeat::new(heartbeat, cx.now), heartbeat);
                 State::AwaitingOpen
             }
             (State::AwaitingOpen, Method::ConnectionOpen { vhost, .. }) => {
-                self.link.vhost = String::from_utf8_lossy(vhost).into();
-                self.link.vhost(cx)?;
-                self.link.send(0, Method::ConnectionOpenOk { reserved: b"" });
-                tracing::info!("user {:?} connected to vhost {:?}", self.link.user, self.link.vhost);
+                self.enter_vhost(vhost, cx)?;
                 self.deadline = None;
                 State::Running
             }
-            // A password user's connection does not expire, so there is nothing to renew.
-            (State::Running, Method::ConnectionUpdateSecret { .. }) => {
-                self.link.send(0, Method::ConnectionUpdateSecretOk {});
-                State::Running
-            }
+            (State::Running, Method::ConnectionUpdateSecret { secret, .. }) => return self.update_secret(secret),
             (_, Method::ConnectionClose { .. }) => {
                 self.channels.values_mut().for_each(|channel| channel.close_with_connection(&mut self.link));
                 self.touched = self.channels.keys().copied().collect();
@@ -282,12 +295,14 @@ impl Session {
         Ok(())
     }
 
-    fn open_channel(&mut self, number: u16) -> Result<(), Refusal> {
+    fn open_channel(&mut self, number: u16, cx: &Context<'_>) -> Result<(), Refusal> {
         if self.channels.len() >= self.channel_max.into() {
             let (open, limit) = (self.channels.len(), self.channel_max);
             let reason = format!("number of channels opened ({open}) has reached the negotiated channel_max ({limit})");
             return Err(Code::NotAllowed.because(reason));
         }
+        self.seat.iter_mut().try_for_each(|seat| seat.open_channel(cx.metadata))?;
+        self.link.happened(Happening::ChannelOpened(number));
         self.channels_opened = self.channels_opened.wrapping_add(1);
         let id =
             ChannelId { visit: DIRECT, connection: self.link.connection, number, incarnation: self.channels_opened };
@@ -326,6 +341,7 @@ impl Session {
 
     /// Goes on with whatever was put off, and turns what has gathered into batches and confirms.
     pub fn flush(&mut self, cx: &Context<'_>) {
+        self.link.now = cx.now;
         self.flush_channels(cx);
         self.resume(cx);
         while !self.touched.is_empty() {
@@ -367,7 +383,8 @@ impl Session {
         let has_any = std::mem::take(&mut self.link.has_exclusive_queues);
         if has_any {
             let from = ChannelId { connection, ..ChannelId::default() };
-            self.link.outgoing.push(Outgoing::Metadata { from, command: Command::Disconnected { connection } });
+            let (command, user) = (Command::Disconnected { connection }, self.user().clone());
+            self.link.outgoing.push(Outgoing::Metadata { from, command, user });
         }
         has_any
     }
@@ -399,6 +416,10 @@ impl Session {
             channel.abandon(&mut self.link);
         }
         self.release_exclusive_queues();
+        self.expires_at = None;
+        if self.seat.take().is_some() {
+            self.link.happened(Happening::Closed);
+        }
         if self.state != State::Ended {
             (self.state, self.deadline, self.heartbeat) = (State::Ended, Some(cx.now + CLOSE_TIMEOUT), None);
         }

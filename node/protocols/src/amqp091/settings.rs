@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use leveret_broker::access::Backend;
 use leveret_broker::metadata::QueueKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,6 +8,7 @@ pub enum Mechanism {
     Plain,
     AmqPlain,
     Anonymous,
+    External,
 }
 
 impl Mechanism {
@@ -15,6 +17,7 @@ impl Mechanism {
             Self::Plain => "PLAIN",
             Self::AmqPlain => "AMQPLAIN",
             Self::Anonymous => "ANONYMOUS",
+            Self::External => "EXTERNAL",
         }
     }
 }
@@ -22,10 +25,12 @@ impl Mechanism {
 /// What all of a node's sessions share. Holds a password, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Settings {
-    pub cluster_name: String,
+    /// Unless an operator has chosen another.
+    pub cluster_name: Option<String>,
     /// Added to, or replacing, the announced ones.
     pub server_properties: Vec<(String, String)>,
     pub mechanisms: Vec<Mechanism>,
+    pub backends: Vec<Backend>,
     /// The user and password that ANONYMOUS stands for.
     pub anonymous_login: Option<(String, String)>,
     pub loopback_users: Vec<String>,
@@ -45,9 +50,10 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            cluster_name: "leveret".to_owned(),
+            cluster_name: None,
             server_properties: Vec::new(),
             mechanisms: vec![Mechanism::Plain, Mechanism::AmqPlain, Mechanism::Anonymous],
+            backends: vec![Backend::Internal],
             anonymous_login: Some(("guest".to_owned(), "guest".to_owned())),
             loopback_users: vec!["guest".to_owned()],
             handshake_timeout: Duration::from_secs(10),

@@ -15,7 +15,7 @@ use leveret_broker::{Name, Numbers};
 use leveret_protocols::amqp091::frame::{PROTOCOL_HEADER, put_method};
 use leveret_protocols::amqp091::method::Method;
 use leveret_protocols::amqp091::{Session, Settings};
-use leveret_protocols::{Context, Outgoing};
+use leveret_protocols::{Arrival, Context, Outgoing};
 
 pub const FRAME_MAX: u32 = 8192;
 const VHOST: &str = "/";
@@ -93,7 +93,10 @@ impl WiredNode {
     pub fn new(connections: u64, queues: &[(&str, QueueKind)]) -> Self {
         LAST_RANDOM.set(0);
         let settings = Arc::new(Settings::default());
-        let session = |connection| (Session::new(settings.clone(), connection, true, Duration::ZERO), Vec::new());
+        let loopback = ([127, 0, 0, 1], 5672).into();
+        let arrival = Arrival::plain(loopback, loopback);
+        let session =
+            |connection| (Session::new(settings.clone(), connection, arrival.clone(), Duration::ZERO), Vec::new());
         let mut node = Self {
             alarm: None,
             holds_notices_back: false,
@@ -106,7 +109,10 @@ impl WiredNode {
         };
         let password = PasswordHash::new(Hashing::Sha256, [0; SALT_BYTES], b"guest");
         let user = User { name: "guest".into(), password, tags: Vec::new() };
-        node.change_metadata(None, Command::Found { nodes: vec![Default::default()], vhost: VHOST.into(), user });
+        node.change_metadata(
+            None,
+            Command::Found { nodes: vec![Default::default()], vhost: VHOST.into(), user, terms: Default::default() },
+        );
         for &(name, kind) in queues {
             let queue = QueueDefinition::durable(name.into(), kind);
             node.change_metadata(None, Command::Change { vhost: VHOST.into(), change: Change::DeclareQueue(queue) });
@@ -142,7 +148,7 @@ impl WiredNode {
         match moves[chosen] {
             Move::Request(lane) => match pop(&mut self.requests, lane) {
                 Outgoing::Queue { queue, from, request } => self.ask(queue, from, request),
-                Outgoing::Metadata { from, command } => self.change_metadata(Some(from), command),
+                Outgoing::Metadata { from, command, .. } => self.change_metadata(Some(from), command),
                 // No requester is ever found.
                 Outgoing::TakeReplies(..) => {}
                 Outgoing::Reply { from, receipt, .. } => self.post(METADATA, [(from, Notice::Stored(receipt))]),
@@ -164,12 +170,19 @@ impl WiredNode {
 
     fn with_session(&mut self, connection: u64, call: impl FnOnce(&mut Session, &Context<'_>)) {
         let (metadata, metadata_version, alarm) = (&self.metadata, self.metadata_version, self.alarm);
-        let cx = Context { metadata, metadata_version, alarm, now: Duration::ZERO, origin: ORIGIN };
+        let cx = Context {
+            metadata,
+            metadata_version,
+            alarm,
+            now: Duration::ZERO,
+            origin: ORIGIN,
+            census: &Default::default(),
+        };
         let (session, written) = &mut self.sessions[connection as usize];
         call(session, &cx);
         loop {
             session.flush(&cx);
-            for outgoing in session.outgoing() {
+            for outgoing in session.outgoing().filter(|outgoing| !matches!(outgoing, Outgoing::Happened(_))) {
                 let queue = if let Outgoing::Queue { queue, .. } = outgoing { queue } else { METADATA };
                 self.requests.entry((connection, queue)).or_default().push_back(outgoing);
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_broker::metadata::{ClusterChange, Command, Duty, Member, PasswordHash, Profile, Roster, User};
+use leveret_broker::metadata::{ClusterChange, Command, Duty, Member, PasswordHash, Profile, Roster, Terms, User};
 use leveret_engine::{Goal, seam};
 
-use super::{Asker, HostedMetadata};
+use super::HostedMetadata;
 use crate::FirstStart;
 use crate::forming::Founding;
 use crate::node::{Letter, NodeError};
@@ -41,13 +41,15 @@ impl HostedMetadata {
         let welcome = metadata.roster().check_welcome(profile.id, &profile.name, profile.version);
         welcome.map_err(|refusal| NodeError::Refused(refusal.reason))?;
         if !metadata.is_founded() && founding.founders.iter().any(|founder| founder.id == profile.id) {
-            let FirstStart { vhost, user, password, tags, hashing } = self.shard.node.settings.first_start.clone();
+            let FirstStart { vhost, user, password, tags, hashing, permissions, event_vhost, is_bare } =
+                self.shard.node.settings.first_start.clone();
             let password = PasswordHash::new(hashing, (seam::random() as u32).to_le_bytes(), password.as_bytes());
             let (nodes, user) = (founding.founders.clone(), User { name: user.into(), password, tags });
-            self.submissions.add(Asker::Nobody, Command::Found { nodes, vhost: vhost.into(), user });
+            let terms = Box::new(Terms { permissions, event_vhost: event_vhost.into(), is_bare });
+            self.submissions.add_own(Command::Found { nodes, vhost: vhost.into(), user, terms });
         }
         let unknown_logs = self.homes.unclaimed().filter(|id| !metadata.has_issued(*id)).collect();
-        self.submissions.add(Asker::Nobody, Command::Cluster(ClusterChange::Started { profile, unknown_logs }));
+        self.submissions.add_own(Command::Cluster(ClusterChange::Started { profile, unknown_logs }));
         Ok(())
     }
 
@@ -100,7 +102,7 @@ impl HostedMetadata {
         for member in roster.members.iter().filter(|member| is_reporter && has_vanished(member.profile.id)) {
             let (node, boot) = (member.profile.id, member.last_command.0);
             if shard.can_reach_majority(&roster.metadata_voters()) && self.membership.vanished.insert(node) {
-                self.submissions.add(Asker::Nobody, Command::Cluster(ClusterChange::Vanished { node, boot }));
+                self.submissions.add_own(Command::Cluster(ClusterChange::Vanished { node, boot }));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Running the metadata log, and making the node match it.
 
+mod aftermath;
 mod homes;
 mod membership;
 mod submissions;
@@ -16,7 +17,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use leveret_broker::metadata::{Command, Effect, Metadata, Submission};
 use leveret_broker::queue::Request;
-use leveret_broker::{Code, Refusal, Unreadable};
+use leveret_broker::{Code, Name, Refusal, Unreadable};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Instant, Sleep};
 use leveret_engine::{EntryKind, Event, Group, GroupOptions, Label, Log, LogId, Proposal, Replication, Role, Store};
@@ -38,9 +39,13 @@ const IDLE_TICK: Duration = Duration::from_secs(5);
 const SPREAD_PATIENCE: Duration = Duration::from_secs(1);
 
 pub enum ToMetadata {
-    Submit(Asker, Box<Command>),
+    /// With the user who asks for it.
+    Submit(Asker, Box<Command>, Name),
     Forwarded(Bytes),
-    Applied { node: u64, index: u64 },
+    Applied {
+        node: u64,
+        index: u64,
+    },
     PeerUp(u64),
     PeerDown,
 }
@@ -54,8 +59,12 @@ pub struct MetadataDesk {
 
 impl MetadataDesk {
     pub async fn commit(&self, command: Command) -> Result<(), Refusal> {
+        self.commit_for(Name::default(), command).await
+    }
+
+    pub async fn commit_for(&self, user: Name, command: Command) -> Result<(), Refusal> {
         let (asker, outcome) = oneshot::channel();
-        self.inbox.push(ToMetadata::Submit(Asker::Task(asker), Box::new(command)));
+        self.inbox.push(ToMetadata::Submit(Asker::Task(asker), Box::new(command), user));
         outcome.await.unwrap_or_else(|_| Err(Code::InternalError.because("the node is stopping")))
     }
 }
@@ -155,7 +164,7 @@ impl HostedMetadata {
         while let Poll::Ready(letter) = self.shard.metadata.inbox.poll_pop(cx) {
             has_news = true;
             match letter {
-                ToMetadata::Submit(asker, command) => self.submissions.add(asker, *command),
+                ToMetadata::Submit(asker, command, user) => self.submissions.add(asker, *command, user),
                 ToMetadata::Forwarded(entry) => {
                     self.forwarded.extend(Submission::decode(&entry).ok().map(|_| (seam::now(), entry)));
                 }
@@ -177,6 +186,8 @@ impl HostedMetadata {
             }
             Event::Restored => {
                 *self.metadata.borrow_mut() = Metadata::restore(&self.log.snapshot())?;
+                let deletions = self.metadata.borrow().deletions_since(&self.view.metadata);
+                deletions.iter().for_each(|effect| self.expel_for(effect));
                 self.homes.match_up(&self.metadata.borrow(), &mut self.letters);
             }
             Event::Committed(_) => {}
@@ -187,10 +198,14 @@ impl HostedMetadata {
     }
 
     fn apply(&mut self, submission: Submission) {
-        let (node, source, mut effects) = (&self.shard.node, &submission.source, Vec::new());
+        let (node, source, mut effects) = (self.shard.node.clone(), &submission.source, Vec::new());
         let own_serial =
             ((source.node, source.boot) == (node.identity().id, node.identity().boot)).then_some(source.serial);
+        let (user, events) = (source.user.clone(), own_serial.map(|_| self.events_of(&submission.command)));
         let Some(outcome) = self.metadata.borrow_mut().submit(submission, &mut effects) else { return };
+        if let Some(events) = events.filter(|_| outcome.is_ok()) {
+            self.audit(user, events, &effects);
+        }
         let mut asker = own_serial.map_or(Asker::Nobody, |serial| self.submissions.applied(serial));
         for effect in effects {
             match (effect, &asker) {
@@ -205,6 +220,7 @@ impl HostedMetadata {
                     self.homes.settle(vhost, definition, None, &mut self.letters);
                 }
                 (Effect::QueueDeleted(queue), _) => self.homes.evict(queue, &mut self.letters),
+                (deletion, _) => self.expel_for(&deletion),
             }
         }
         self.letters.extend(asker.tell(&self.shard, outcome));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use leveret_broker::metadata::{ClusterChange, Command, Outcome, QueueId, Source, Submission};
 use leveret_broker::queue::{Answer, ChannelId, Notice};
-use leveret_broker::{Code, Refusal};
+use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam::{self, Instant};
 
 use crate::node::Letter;
@@ -48,6 +48,7 @@ pub type Leader = (u64, u64);
 struct Pending {
     asker: Asker,
     command: Command,
+    user: Name,
     asked_at: Instant,
     sent: Option<(Leader, Instant)>,
 }
@@ -75,9 +76,13 @@ impl Submissions {
         self.pending.values().any(|pending| matches!(pending.command, Command::Cluster(ClusterChange::Started { .. })))
     }
 
-    pub fn add(&mut self, asker: Asker, command: Command) {
+    pub fn add_own(&mut self, command: Command) {
+        self.add(Asker::Nobody, command, Name::default());
+    }
+
+    pub fn add(&mut self, asker: Asker, command: Command, user: Name) {
         self.last_serial += 1;
-        self.pending.insert(self.last_serial, Pending { asker, command, asked_at: seam::now(), sent: None });
+        self.pending.insert(self.last_serial, Pending { asker, command, user, asked_at: seam::now(), sent: None });
     }
 
     pub fn applied(&mut self, serial: u64) -> Asker {
@@ -88,10 +93,12 @@ impl Submissions {
     /// since what it asked for may be out of date by now.
     pub fn passed_over(&mut self, shard: &Shard, serial: u64) -> Vec<(usize, Letter)> {
         let mut letters = Vec::new();
-        for (_, Pending { asker, command, .. }) in self.pending.extract_if(..=serial, |_, _| true).collect::<Vec<_>>() {
+        for (_, Pending { asker, command, user, .. }) in
+            self.pending.extract_if(..=serial, |_, _| true).collect::<Vec<_>>()
+        {
             match (asker, command) {
                 (Asker::Channel(to), Command::Change { .. }) => letters.push(answer(shard, to, Answer::Gone)),
-                (asker, command) => self.add(asker, command),
+                (asker, command) => self.add(asker, command, user),
             }
         }
         letters
@@ -116,6 +123,7 @@ impl Submissions {
                 down: shard.view().peers.iter().map(|peer| peer.id).filter(|node| !shard.can_reach(*node)).collect(),
                 balances_leaders: settings.balances_leaders,
                 quorum_group_size: settings.quorum_group_size,
+                user: pending.user.clone(),
             };
             entries.push(Submission { source, command: pending.command.clone() }.encode());
         }

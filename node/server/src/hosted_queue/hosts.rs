@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use leveret_broker::metadata::{QueueId, QueueKind};
-use leveret_broker::queue::{Purpose, Queue, ToHost};
+use leveret_broker::queue::{Depth, Figures, Purpose, Queue, ToHost};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::{Group, LogId, seam};
 
@@ -43,6 +43,15 @@ impl Hosts {
 
     pub fn delayed_count(&self, queue: QueueId) -> u64 {
         self.running.borrow().get(&queue).map_or(0, |host| host.queue.borrow().delayed_count())
+    }
+
+    /// Also whether it leads here. One that is not running has nothing but ready messages.
+    pub fn figures(&self, queue: QueueId, live_items: u64) -> (bool, Figures) {
+        let running = self.running.borrow();
+        let Some(queue) = running.get(&queue).map(|host| host.queue.borrow()) else {
+            return (false, Figures { depth: Depth { ready: live_items, ..Depth::default() }, ..Figures::default() });
+        };
+        (queue.is_leading(), queue.figures(seam::wall_clock_ms(), live_items))
     }
 
     pub fn look_around(&self, shard: &Rc<Shard>, queue: QueueId) {

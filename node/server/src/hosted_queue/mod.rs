@@ -6,6 +6,7 @@ mod hosts;
 mod leaving;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -83,6 +84,8 @@ struct Host {
     queue: Rc<RefCell<Queue>>,
     outbox: Outbox,
     guests: Guests,
+    /// For each entry in flight, when it was proposed if it has messages.
+    proposed_at: VecDeque<Option<Instant>>,
     roll_call: Option<RollCall>,
     leaving: Option<Leaving>,
     settlement_timer: Option<Sleep>,
@@ -135,6 +138,7 @@ impl Host {
             queue,
             outbox: Outbox::new(),
             guests: Guests::default(),
+            proposed_at: VecDeque::new(),
             roll_call: None,
             leaving: None,
             settlement_timer: None,
@@ -165,6 +169,7 @@ impl Host {
             }
             self.dispatch();
             while let Some(queue::Proposal { blocks, released, command }) = self.next_proposal() {
+                self.proposed_at.push_back((!blocks.is_empty()).then(seam::now));
                 let new_block = |block: MessageBlock| NewBlock {
                     encoding: block.traits.form.encoding(),
                     transient: block.traits.is_transient,
@@ -208,6 +213,9 @@ impl Host {
     fn note(&mut self, event: Event) -> Result<(), Unreadable> {
         match event {
             Event::Committed(entry) if matches!(entry.kind, EntryKind::Normal | EntryKind::Lost) => {
+                if let Some(at) = self.proposed_at.pop_front().flatten() {
+                    self.shard.tally.borrow_mut().commits.record(seam::now() - at, 1);
+                }
                 let command = (entry.kind == EntryKind::Normal).then_some(&entry.command[..]);
                 self.queue.borrow_mut().apply(command, entry.items.clone(), &entry.released, &mut self.outbox)?;
             }
@@ -233,6 +241,7 @@ impl Host {
     }
 
     fn follow(&mut self) {
+        self.proposed_at.clear();
         (self.roll_call, self.leaving, self.has_asked_for_deletion) = (None, None, false);
         self.dismiss(|_, _| true);
         self.queue.borrow_mut().follow(|| self.log.live(), self.log.last_batch());
@@ -342,7 +351,8 @@ impl Host {
             let (id, vhost) = (self.home.definition.id, self.home.vhost.clone());
             let change = Change::DeleteQueue { name: self.home.definition.name.clone(), id };
             let command = Box::new(Command::Change { vhost, change });
-            self.shard.tell_first_shard(Letter::Metadata { asker: Asker::Queue(self.shard.index, id), command });
+            let (asker, user) = (Asker::Queue(self.shard.index, id), queue.take_deleter());
+            self.shard.tell_first_shard(Letter::Metadata { asker, command, user });
         }
     }
 

@@ -1,6 +1,7 @@
 //! All that nodes say to each other. The encoding goes by position: add variants at the end, and change none.
 
 use bytes::Bytes;
+use leveret_broker::access::Counts;
 use leveret_broker::message::MessageBlock;
 use leveret_broker::metadata::{Profile, QueueId};
 use leveret_broker::queue::{Purpose, ToHost, ToProxy};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::alarms::Alarm;
 use crate::forming::Founding;
+use crate::inspection::{Findings, Inquiry};
 use crate::operations::{Errand, Replica};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,6 +55,7 @@ pub enum Message {
         id: u64,
         report: Report,
     },
+    Census(Counts),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,6 +69,8 @@ pub enum Question {
     ShardErrand(Errand),
     /// Whether a channel takes direct replies, with one for it or without.
     Requester(ReplyAddress, Option<MessageBlock>),
+    Inquiry(Inquiry),
+    ShardInquiry(Inquiry),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,6 +84,7 @@ pub enum Report {
     Refused(String),
     Done,
     Replicas(Vec<Replica>),
+    Findings(Box<Findings>),
 }
 
 impl Report {

@@ -12,7 +12,7 @@ use super::{Message, Question, Report, Route};
 use crate::hosted_metadata::{METADATA_LOG, ToMetadata};
 use crate::node::{FIRST_SHARD, Letter};
 use crate::shard::Shard;
-use crate::{forming, operations};
+use crate::{forming, inspection, operations};
 
 impl Shard {
     pub fn hello(&self) -> Hello {
@@ -149,6 +149,7 @@ impl Shard {
             Message::Submit(entry) => self.metadata.inbox.push(ToMetadata::Forwarded(entry)),
             Message::Applied(index) => self.metadata.inbox.push(ToMetadata::Applied { node: from.node, index }),
             Message::Alarm(alarm) => self.alarms.heard(from, alarm),
+            Message::Census(counts) => self.node.census.heard(from.node, counts),
             Message::Ask { id, question } => {
                 let shard = self.clone();
                 seam::spawn(async move {
@@ -170,6 +171,8 @@ impl Shard {
                 .map_or_else(Report::Refused, |()| Report::Done),
             Question::Errand(errand) => operations::run_on_node(self, errand).await,
             Question::Requester(at, message) => self.reach_requester(at, message).await,
+            Question::Inquiry(inquiry) => Report::Findings(Box::new(inspection::of_node(self.clone(), inquiry).await)),
+            Question::ShardInquiry(inquiry) => Report::Findings(Box::new(inspection::of_shard(self, inquiry).await)),
             Question::ShardErrand(errand) => operations::run_on_shard(self, errand).await,
         }
     }

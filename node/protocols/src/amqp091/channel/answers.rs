@@ -5,9 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use leveret_broker::metadata::{Outcome, QueueId};
 use leveret_broker::queue::{Answer, ConsumerId};
+use leveret_broker::traffic::Counter;
 use leveret_broker::{Code, Name, Refusal, Resource};
 
 use super::Channel;
+use crate::Happening;
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
 
@@ -63,6 +65,7 @@ impl Channel {
             (Then::Detached { is_answer }, _) => self.finish_closing(is_answer, link),
             (Then::LimitSet, _) => link.send(self.id.number, Method::BasicQosOk {}),
             (Then::Cancelled { id, tag, no_wait }, _) => {
+                self.announce_end_of(id, link);
                 self.consuming.remove(id);
                 self.reply((!no_wait).then_some(Method::BasicCancelOk { tag: &tag }), link);
             }
@@ -81,6 +84,7 @@ impl Channel {
                     consumers: count(consumers as u64),
                 };
                 self.reply((!no_wait).then_some(declared), link);
+                link.happened(Happening::QueueDeclared);
                 self.last_declared = Some(name);
             }
             (Then::RequesterSought { name, no_wait }, Answer::Counted { consumers: 1, .. }) => {
@@ -102,7 +106,10 @@ impl Channel {
             (Then::Got { queue, timeout }, Answer::Got { parcel, remaining }) => {
                 self.got(queue, timeout, &parcel, count(remaining), link, now)?
             }
-            (Then::Got { .. }, _) => link.send(self.id.number, Method::BasicGetEmpty { reserved: b"" }),
+            (Then::Got { .. }, _) => {
+                self.consuming.uncounted[Counter::GotNothing] += 1;
+                link.send(self.id.number, Method::BasicGetEmpty { reserved: b"" });
+            }
             (Then::QueueDeclared { .. } | Then::Purged { .. } | Then::Deleted { .. } | Then::Located, _) => {
                 return Err(Code::InternalError.because("a queue gave the wrong kind of answer"));
             }

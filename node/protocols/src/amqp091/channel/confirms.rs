@@ -56,9 +56,10 @@ impl Confirms {
     }
 
     /// Calls `confirm(sequence, multiple)`: once for all that is complete in order, and singly for any ahead of that.
-    pub fn drain(&mut self, mut confirm: impl FnMut(u64, bool)) {
+    /// Returns how many messages those were.
+    pub fn drain(&mut self, mut confirm: impl FnMut(u64, bool)) -> u64 {
         if self.progress.is_empty() {
-            return;
+            return 0;
         }
         let (mut last, mut count) = (0, 0);
         while let Some(queues) = self.waiting.pop_front_if(|queues| matches!(*queues, 0 | CONFIRMED)) {
@@ -75,8 +76,10 @@ impl Confirms {
             if *queues == 0 {
                 *queues = CONFIRMED;
                 confirm(sequence, false);
+                count += 1;
             }
         }
+        count
     }
 
     /// How far the oldest unconfirmed message is behind the newest.

@@ -1,15 +1,16 @@
 //! A channel's consumers, and settling what it has been delivered.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
+use leveret_broker::access::Permission;
 use leveret_broker::metadata::arguments::ConsumerArguments;
 use leveret_broker::metadata::{QueueDefinition, QueueId, QueueKind};
 use leveret_broker::queue::{
-    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Request, Settlement, StreamStart, Subscription, push_range,
+    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Parcel, Request, Settlement, StreamStart, Subscription, push_range,
 };
+use leveret_broker::traffic::{Counter, Traffic};
 use leveret_broker::{Code, Name, Refusal, Resource};
 
 use super::queues::random_name;
@@ -18,7 +19,7 @@ use super::unacked::{Deadline, Run, Source, Unacked, VOID};
 use super::{Channel, Step, Then};
 use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
-use crate::{Context, Outgoing, ReplyAddress};
+use crate::{ConsumerDescription, Context, Happening, Outgoing, ReplyAddress};
 
 /// A consumer's window is handed back in pieces at least this large, to save messages between shards.
 const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
@@ -32,12 +33,24 @@ pub struct Consumer {
     pub is_stream: bool,
     undrained_bytes: usize,
     queue_name: Name,
+    is_exclusive: bool,
+    prefetch: u16,
+    arguments: Bytes,
+    /// The queue has accepted it.
+    has_begun: bool,
     own_timeout: Option<Duration>,
     /// As of this version of the metadata, where a policy may set it.
     timeout: (u64, Duration),
 }
 
 impl Consumer {
+    pub fn describe(&self, id: ConsumerId) -> ConsumerDescription {
+        let Self { queue, no_ack, is_exclusive, prefetch, .. } = *self;
+        let (tag, queue_name, arguments) = (self.tag.clone(), self.queue_name.clone(), self.arguments.clone());
+        let timeout_ms = self.own_timeout.unwrap_or(self.timeout.1).as_millis() as u64;
+        ConsumerDescription { id, tag, queue, queue_name, no_ack, is_exclusive, prefetch, timeout_ms, arguments }
+    }
+
     pub fn timeout(&mut self, link: &Link, cx: &Context<'_>) -> Duration {
         if self.timeout.0 != cx.metadata_version
             && let Ok(queue) = link.vhost(cx).and_then(|vhost| vhost.queue(&self.queue_name))
@@ -66,7 +79,8 @@ pub struct Consuming {
     by_tag: BTreeMap<Bytes, ConsumerId>,
     consumers_added: u64,
     /// For consumers that are yet to come.
-    prefetch: Option<u16>,
+    pub prefetch: Option<u16>,
+    pub uncounted: Traffic,
     pub shared: SharedPrefetch,
     pub last_tag: u64,
     /// Where the stream consumer that is being set up starts.
@@ -97,10 +111,13 @@ fn pass_on(run: Run, verdict: Verdict, shared: &mut SharedPrefetch, unsent: &mut
 impl Consuming {
     #[inline]
     pub fn settle(&mut self, tag: u64, multiple: bool, verdict: Verdict) -> Result<(), Refusal> {
-        let Self { unacked, uncommitted, shared, unsent, .. } = self;
-        let settled = |run: Run| match uncommitted {
-            Some(uncommitted) => uncommitted.push((run, verdict)),
-            None => pass_on(run, verdict, shared, unsent),
+        let Self { unacked, uncommitted, shared, unsent, uncounted, .. } = self;
+        let settled = |run: Run| {
+            uncounted[Counter::Acked] += if matches!(verdict, Verdict::Remove) { run.len() } else { 0 };
+            match uncommitted {
+                Some(uncommitted) => uncommitted.push((run, verdict)),
+                None => pass_on(run, verdict, shared, unsent),
+            }
         };
         unacked
             .settle(tag, multiple, settled)
@@ -123,8 +140,12 @@ impl Consuming {
         uncommitted.for_each(|(run, _)| self.unacked.add(run));
     }
 
-    /// The last tags handed out went to `numbers`. With no `deadline` they need no ack, and are settled now.
-    pub fn delivered(&mut self, source: Source, numbers: Range<u64>, deadline: Option<Deadline>, link: &mut Link) {
+    /// The last tags handed out went to `parcel`. With no `deadline` they need no ack, and are settled now.
+    pub fn delivered(&mut self, source: Source, parcel: &Parcel, deadline: Option<Deadline>, link: &mut Link) {
+        let (numbers, count) = (parcel.messages.numbers(), u64::from(parcel.messages.block.count));
+        let counters = [[Counter::GotNoAck, Counter::Got], [Counter::DeliveredNoAck, Counter::Delivered]];
+        self.uncounted[counters[usize::from(source.1.is_some())][usize::from(deadline.is_some())]] += count;
+        self.uncounted[Counter::Redelivered] += if parcel.is_redelivered { count } else { 0 };
         let Some(deadline) = deadline else {
             return push_range(&mut self.unsent.entry(source).or_default().removed, numbers);
         };
@@ -233,7 +254,7 @@ impl Channel {
         if queue == ReplyAddress::PSEUDO_QUEUE {
             return self.take_replies(tag, no_ack, no_wait, link, cx);
         }
-        let queue = self.existing_queue(queue, link, cx)?;
+        let queue = self.permitted_queue(Permission::Read, queue, link, cx)?;
         queue.refuse_if_hidden(&link.vhost)?;
         let (resource, is_stream) = (Resource::queue(&link.vhost, &queue.name), queue.kind == QueueKind::Stream);
         let ConsumerArguments { priority, timeout_ms, start, filter } =
@@ -279,6 +300,10 @@ impl Channel {
                     is_stream,
                     undrained_bytes: 0,
                     queue_name,
+                    is_exclusive: exclusive,
+                    prefetch: prefetch.unwrap_or(0),
+                    arguments: Bytes::copy_from_slice(arguments.as_bytes()),
+                    has_begun: false,
                     own_timeout,
                     timeout,
                 },
@@ -288,10 +313,19 @@ impl Channel {
     }
 
     pub(super) fn consuming_began(&mut self, id: ConsumerId, no_wait: bool, link: &mut Link) {
-        let Some(consumer) = self.consuming.consumers.get(&id) else { return };
+        let Some(consumer) = self.consuming.consumers.get_mut(&id) else { return };
+        consumer.has_begun = true;
+        let consumer = Box::new(consumer.describe(id));
         self.reply((!no_wait).then_some(Method::BasicConsumeOk { tag: &consumer.tag }), link);
         if !consumer.no_ack {
             self.consuming.shared.add(id);
+        }
+        link.happened(Happening::ConsumerAdded(self.id.number, consumer));
+    }
+
+    pub(super) fn announce_end_of(&self, id: ConsumerId, link: &mut Link) {
+        if let Some(consumer) = self.consuming.consumers.get(&id).filter(|consumer| consumer.has_begun) {
+            link.happened(Happening::ConsumerRemoved(self.id.number, Box::new(consumer.describe(id))));
         }
     }
 
@@ -326,6 +360,7 @@ impl Channel {
     }
 
     pub(super) fn cancelled_by_broker(&mut self, id: ConsumerId, link: &mut Link) {
+        self.announce_end_of(id, link);
         if let Some(consumer) = self.consuming.remove(id).filter(|_| link.capabilities.consumer_cancel_notify) {
             link.send(self.id.number, Method::BasicCancel { tag: &consumer.tag, no_wait: true });
         }

@@ -44,7 +44,7 @@ impl Channel {
                 let header = is_stream.then_some(("x-stream-offset", number)).or(count_header(parcel));
                 put_content(link, channel, message, header, &messages.block.bytes);
             }
-            self.consuming.delivered((queue, Some(id)), messages.numbers(), deadline, link);
+            self.consuming.delivered((queue, Some(id)), parcel, deadline, link);
         }
         self.consuming.used_window(id, parcels.iter().map(Parcel::weight).sum());
         link.delivery_bytes += link.output.len() - output_before;
@@ -62,7 +62,7 @@ impl Channel {
     ) -> Result<(), Refusal> {
         self.consuming.last_tag += 1;
         let deadline = timeout.map(|timeout| Deadline::after(timeout, now));
-        self.consuming.delivered((queue, None), parcel.messages.numbers(), deadline, link);
+        self.consuming.delivered((queue, None), parcel, deadline, link);
         let message = decode(parcel.messages.items().next().unwrap_or_default())?;
         let (tag, redelivered, exchange, key) =
             (self.consuming.last_tag, parcel.is_redelivered, message.exchange, message.routing_key);

@@ -5,6 +5,7 @@ mod answers;
 mod confirms;
 mod consuming;
 mod delivering;
+mod describing;
 mod publishing;
 mod queues;
 mod replies;
@@ -19,12 +20,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use leveret_broker::metadata::{Change, Command, QueueId};
 use leveret_broker::queue::{ChannelId, Notice, Request};
+use leveret_broker::traffic::Meter;
 use leveret_broker::{Code, Name, Refusal};
 
 use super::frame::Kind;
 use super::link::Link;
 use super::method::{Method, MethodId, PUBLISH, id_of, reply_text};
-use crate::{Context, Outgoing};
+use crate::{Context, Happening, Outgoing};
 use answers::Then;
 use consuming::{Consuming, Verdict};
 use publishing::Publishing;
@@ -73,6 +75,8 @@ pub struct Channel {
     last_declared: Option<Name>,
     publishing: Publishing,
     consuming: Consuming,
+    meter: Meter,
+    has_published: bool,
 }
 
 /// The calls that a session makes return whether the channel is still open.
@@ -88,6 +92,8 @@ impl Channel {
             last_declared: None,
             publishing: Publishing::default(),
             consuming: Consuming::default(),
+            meter: Meter::default(),
+            has_published: false,
         }
     }
 
@@ -116,7 +122,7 @@ impl Channel {
     pub fn notify(&mut self, notice: Notice, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
         match notice {
             _ if matches!(self.state, State::AwaitingCloseOk) => {}
-            Notice::Stored(receipt) => self.publishing.stored(receipt),
+            Notice::Stored(receipt) => self.publishing.stored(receipt, link, cx.now),
             Notice::NotStored(receipt) => {
                 self.publishing.refused(receipt, &[Range { start: 0, end: u64::MAX }], self.id, link)
             }
@@ -185,6 +191,7 @@ impl Channel {
 
     /// Frames sent behind a close belong to the next channel with this number.
     pub fn into_deferred(self, link: &mut Link) -> VecDeque<(Kind, Bytes)> {
+        link.happened(Happening::ChannelClosed(self.id.number));
         link.deferred_bytes -=
             self.deferred.iter().map(|(_, payload)| payload.len() + DEFERRED_OVERHEAD_BYTES).sum::<usize>();
         self.deferred
@@ -198,6 +205,7 @@ impl Channel {
     fn send_gathered(&mut self, link: &mut Link) {
         self.consuming.send_gathered(self.id, link);
         self.publishing.send_gathered(self.id, link);
+        self.count_traffic(link);
     }
 
     #[inline]
@@ -281,7 +289,8 @@ impl Channel {
             Method::QueueDeclare { .. } => return self.declare_queue(method, link, cx),
             Method::QueuePurge { queue, no_wait, .. } => return self.purge(queue, no_wait, link, cx),
             Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {
-                return self.delete_queue(queue, Request::Delete { if_unused, if_empty }, no_wait, link, cx);
+                let request = Request::Delete { if_unused, if_empty, by: link.principal.name.clone() };
+                return self.delete_queue(queue, request, no_wait, link, cx);
             }
             Method::BasicConsume { .. } => return self.consume(method, link, cx),
             Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, link)),
@@ -341,8 +350,8 @@ impl Channel {
     }
 
     fn propose(&self, change: Change, then: Then, link: &mut Link) -> Step {
-        link.outgoing
-            .push(Outgoing::Metadata { from: self.id, command: Command::Change { vhost: link.vhost.clone(), change } });
+        let (command, user) = (Command::Change { vhost: link.vhost.clone(), change }, link.principal.name.clone());
+        link.outgoing.push(Outgoing::Metadata { from: self.id, command, user });
         Step::Asked(then)
     }
 
@@ -370,6 +379,9 @@ impl Channel {
     fn detach(&mut self, link: &mut Link) -> usize {
         self.send_gathered(link);
         std::mem::take(&mut self.publishing).discard(link);
+        for id in self.consuming.consumers.keys().copied().collect::<Vec<_>>() {
+            self.announce_end_of(id, link);
+        }
         let mut queues = std::mem::take(&mut self.consuming).queues();
         if let State::AwaitingAnswer { then: Then::Got { queue, .. }, .. } = self.state {
             queues.insert(queue);

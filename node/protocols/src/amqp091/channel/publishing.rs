@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
+use leveret_broker::access::Permission;
 use leveret_broker::message::{BLOCK_BYTES, BlockBuilder, Message, MessageBlock, Properties, Traits};
 use leveret_broker::metadata::{Journey, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
+use leveret_broker::traffic::{Counter, Traffic};
 use leveret_broker::{Code, Refusal};
 
 use super::confirms::{Confirms, push_number};
@@ -47,6 +50,12 @@ struct OpenBatch {
     credit_bytes: usize,
 }
 
+struct SentBatch {
+    queue: QueueId,
+    sequences: Vec<Range<u64>>,
+    sent_at: Duration,
+}
+
 #[derive(Default)]
 pub struct Publishing {
     due: Due,
@@ -60,7 +69,8 @@ pub struct Publishing {
     /// It has a `CC` or `BCC` header.
     has_copies: bool,
     open: BTreeMap<QueueId, OpenBatch>,
-    unstored: BTreeMap<u64, (QueueId, Vec<Range<u64>>)>,
+    unstored: BTreeMap<u64, SentBatch>,
+    pub uncounted: Traffic,
     batches_sent: u64,
     confirms: Option<Confirms>,
     pub transaction: Option<Transaction>,
@@ -80,12 +90,16 @@ impl Publishing {
         self.confirms.is_some()
     }
 
+    pub fn unconfirmed(&self) -> usize {
+        self.confirms.as_ref().map_or(0, Confirms::span)
+    }
+
     pub fn is_all_stored(&self) -> bool {
         self.unstored.is_empty()
     }
 
     pub fn has_unstored_for(&self, queue: QueueId) -> bool {
-        self.unstored.values().any(|(destination, _)| *destination == queue)
+        self.unstored.values().any(|batch| batch.queue == queue)
     }
 
     #[inline]
@@ -127,7 +141,7 @@ impl Publishing {
             return Err(Code::PreconditionFailed.because(reason));
         }
         let properties = Properties::parse(encoded).map_err(|cause| malformed("the message's properties", cause))?;
-        check_user(&properties, &link.user)?;
+        link.principal.check_user_id(cx.metadata, properties.user_id)?;
         (self.traits, self.has_copies) = properties.check()?;
         if properties.reply_to == Some(ReplyAddress::PSEUDO_QUEUE) {
             let absent = || Code::PreconditionFailed.because("fast reply consumer does not exist");
@@ -179,6 +193,8 @@ impl Publishing {
         {
             self.route(link, cx)?;
         }
+        let LastRoute { exchange, queues, .. } = &link.last_route;
+        exchange.iter().for_each(|exchange| link.usage.count_publish(exchange, queues.len()));
         let Some(transaction) = &mut self.transaction else { return self.send(from, link) };
         let (vhost, item, requester) = (link.vhost(cx)?, self.item.clone(), link.last_route.requester);
         let queues = link.last_route.queues.iter().filter_map(|queue| vhost.queue_with_id(*queue).cloned()).collect();
@@ -212,8 +228,14 @@ impl Publishing {
             );
         }
         let destinations = link.last_route.queues.len() + usize::from(link.last_route.requester.is_some());
+        self.uncounted[Counter::Published] += 1;
+        self.uncounted[Counter::PublishedWithConfirm] += u64::from(self.confirms.is_some());
+        self.uncounted[Counter::Routed] += destinations as u64;
         if destinations == 0 && self.is_mandatory {
+            self.uncounted[Counter::Returned] += 1;
             self.send_back(from.number, link)?;
+        } else if destinations == 0 {
+            self.uncounted[Counter::Dropped] += 1;
         }
         let sequence = self.confirms.as_mut().map(|confirms| confirms.published(destinations));
         let credit_bytes = self.item.len() + MESSAGE_OVERHEAD_BYTES;
@@ -261,15 +283,19 @@ impl Publishing {
         link.routed_bytes += self.route_end + if self.has_copies { message.properties.len() } else { 0 };
         let last = &mut link.last_route;
         last.route.clear();
-        last.metadata_version = cx.metadata_version;
+        let is_current = std::mem::replace(&mut last.metadata_version, cx.metadata_version) == cx.metadata_version;
+        if !is_current || last.exchange.as_ref().is_none_or(|last| last.as_bytes() != message.exchange) {
+            let exchange = String::from_utf8_lossy(message.exchange);
+            last.exchange = None;
+            link.principal.check_exchange(vhost, Permission::Write, &exchange)?;
+            last.exchange = Some(exchange.into());
+        }
         last.requester = message.exchange.is_empty().then(|| ReplyAddress::decode(message.routing_key)).flatten();
-        journey.route(&mut last.queues)?;
+        journey.route(&link.principal, &mut last.queues)?;
         if journey.is_repeatable() {
             last.route.extend_from_slice(&self.item[PREFIX_BYTES..self.route_end]);
         }
-        let is_holder = |queue: &QueueId| vhost.queue_with_id(*queue).is_some_and(|queue| queue.holds_for.is_some());
-        let is_routed_later = || !last.queues.is_empty() && last.queues.iter().all(is_holder);
-        if self.has_copies && message.parsed_properties().header("BCC").is_some() && !is_routed_later() {
+        if self.has_copies && message.parsed_properties().header("BCC").is_some() && !vhost.routes_later(&last.queues) {
             let item = message.without_blind_copies();
             self.item.truncate(PREFIX_BYTES);
             self.item.extend_from_slice(&item);
@@ -285,16 +311,20 @@ impl Publishing {
         Ok(())
     }
 
-    pub fn stored(&mut self, receipt: Receipt) {
-        if let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
-            confirms.stored(sequences);
+    pub fn stored(&mut self, receipt: Receipt, link: &mut Link, now: Duration) {
+        if let (Some(batch), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) {
+            let count = batch.sequences.iter().map(|range| range.end - range.start).sum();
+            link.usage.confirm_waits.push((now.saturating_sub(batch.sent_at), count));
+            confirms.stored(batch.sequences);
         }
     }
 
     /// The batch's messages at the `refused` positions were not stored, and the others were.
     pub fn refused(&mut self, receipt: Receipt, refused: &[Range<u64>], from: ChannelId, link: &mut Link) {
         self.transaction.iter_mut().for_each(|transaction| transaction.has_failed = true);
-        let (Some((_, sequences)), Some(confirms)) = (self.unstored.remove(&receipt.batch), &mut self.confirms) else {
+        let (Some(SentBatch { sequences, .. }), Some(confirms)) =
+            (self.unstored.remove(&receipt.batch), &mut self.confirms)
+        else {
             return;
         };
         let (mut refused, mut stored, mut not_stored) = (refused.iter().peekable(), Vec::new(), Vec::new());
@@ -317,7 +347,7 @@ impl Publishing {
         link: &mut Link,
     ) -> Receipt {
         self.batches_sent += 1;
-        self.unstored.insert(self.batches_sent, (queue, sequences));
+        self.unstored.insert(self.batches_sent, SentBatch { queue, sequences, sent_at: link.now });
         link.unstored_bytes += BATCH_OVERHEAD_BYTES;
         Receipt { batch: self.batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES }
     }
@@ -332,7 +362,8 @@ impl Publishing {
             });
         }
         if let Some(confirms) = &mut self.confirms {
-            confirms.drain(|tag, multiple| link.send(from.number, Method::BasicAck { tag, multiple }));
+            self.uncounted[Counter::Confirmed] +=
+                confirms.drain(|tag, multiple| link.send(from.number, Method::BasicAck { tag, multiple }));
         }
     }
 
@@ -350,12 +381,4 @@ fn limit_partial_bytes(link: &Link) -> Result<(), Refusal> {
         return Err(Code::ResourceError.because(reason));
     }
     Ok(())
-}
-
-#[inline]
-fn check_user(properties: &Properties<'_>, user: &str) -> Result<(), Refusal> {
-    let Some(claimed) = properties.user_id.filter(|claimed| *claimed != user.as_bytes()) else { return Ok(()) };
-    let claimed = String::from_utf8_lossy(claimed);
-    Err(Code::PreconditionFailed
-        .because(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use leveret_broker::metadata::{Change, QueueDefinition, QueueId, QueueKind, arguments};
+use leveret_broker::access::Permission;
+use leveret_broker::metadata::{Change, Declaration, QueueDefinition};
 use leveret_broker::queue::Request;
 use leveret_broker::{Code, Name, Refusal, Resource};
 
@@ -36,7 +37,19 @@ impl Channel {
         name_from(name)
     }
 
-    pub(super) fn existing_queue<'a>(
+    /// The permission is checked first, so that a user without it cannot tell which queues there are.
+    pub(super) fn permitted_queue<'a>(
+        &self,
+        permission: Permission,
+        name: &[u8],
+        link: &Link,
+        cx: &Context<'a>,
+    ) -> Result<&'a Arc<QueueDefinition>, Refusal> {
+        link.principal.check_queue(link.vhost(cx)?, permission, &self.queue_name(name)?)?;
+        self.existing_queue(name, link, cx)
+    }
+
+    fn existing_queue<'a>(
         &self,
         name: &[u8],
         link: &Link,
@@ -75,35 +88,19 @@ impl Channel {
             ));
         }
         let given = name_from(queue)?;
-        let is_server_named = given.is_empty();
         Resource::queue(&link.vhost, &given).require_unreserved_name()?;
-        let name = if is_server_named { random_name("amq.gen-", cx).into() } else { given };
-        let resource = Resource::queue(&link.vhost, &name);
-        // Only a classic queue can be short-lived, so such a one is classic whatever the default.
-        let is_short_lived = exclusive || auto_delete || !durable || is_server_named;
-        let existing = link.vhost(cx)?.queue(&name).ok();
-        let default_kind = link.vhost(cx)?.default_queue_kind.unwrap_or(link.settings.default_queue_kind);
-        // A change of the default must not lock applications out of the queues that they declared before it.
-        let default_kind = existing
-            .map_or(default_kind, |existing| if existing.has_default_kind() { existing.kind } else { default_kind });
-        let default_kind = if is_short_lived { QueueKind::Classic } else { default_kind };
-        let kind = arguments::queue_kind(resource, arguments)?.unwrap_or(default_kind);
+        let name: Name = if given.is_empty() { random_name("amq.gen-", cx).into() } else { given };
         let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
-        let definition =
-            QueueDefinition { durable, auto_delete, owner, arguments, ..QueueDefinition::durable(name.clone(), kind) };
-
-        let then = Then::QueueDeclared { name: name.clone(), no_wait };
-        if let Some(existing) = existing {
-            existing.check_equivalent(&link.vhost, &definition)?;
-            definition.check(&link.vhost)?;
-            return Ok(self.ask(existing.id, Request::Count, then, link));
-        }
-        definition.check(&link.vhost)?;
-        if is_server_named && kind != QueueKind::Classic {
-            return Err(Code::PreconditionFailed.because(format!("Cannot declare a server-named queue of type {kind}")));
-        }
-        link.has_exclusive_queues |= exclusive;
-        Ok(self.propose(Change::DeclareQueue(definition), then, link))
+        let plain = QueueDefinition::durable(name.clone(), link.settings.default_queue_kind);
+        let asked = QueueDefinition { durable, auto_delete, owner, arguments, ..plain };
+        let then = Then::QueueDeclared { name, no_wait };
+        Ok(match link.vhost(cx)?.declaration(&link.principal, asked)? {
+            Declaration::Existing(queue) => self.ask(queue.id, Request::Count, then, link),
+            Declaration::New(queue) => {
+                link.has_exclusive_queues |= exclusive;
+                self.propose(Change::DeclareQueue(queue), then, link)
+            }
+        })
     }
 
     pub(super) fn purge(
@@ -113,7 +110,8 @@ impl Channel {
         link: &mut Link,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let queue = refuse_stream("queue.purge", self.existing_queue(queue, link, cx)?, link)?;
+        let queue =
+            self.permitted_queue(Permission::Read, queue, link, cx)?.id_unless_stream(&link.vhost, "queue.purge")?;
         Ok(self.ask(queue, Request::Purge, Then::Purged { no_wait }, link))
     }
 
@@ -124,10 +122,10 @@ impl Channel {
         link: &mut Link,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let definition = self.existing_queue(queue, link, cx)?;
+        let definition = self.permitted_queue(Permission::Read, queue, link, cx)?;
         definition.refuse_if_hidden(&link.vhost)?;
         let (queue, timeout) =
-            (refuse_stream("basic.get", definition, link)?, (!no_ack).then(|| timeout_of(definition, link)));
+            (definition.id_unless_stream(&link.vhost, "basic.get")?, (!no_ack).then(|| timeout_of(definition, link)));
         Ok(self.ask(queue, Request::Get, Then::Got { queue, timeout }, link))
     }
 
@@ -139,19 +137,13 @@ impl Channel {
         link: &mut Link,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let Ok(queue) = link.vhost(cx)?.queue(&self.queue_name(queue)?) else {
+        let (vhost, name) = (link.vhost(cx)?, self.queue_name(queue)?);
+        link.principal.check_queue(vhost, Permission::Configure, &name)?;
+        let Ok(queue) = vhost.queue(&name) else {
             return Ok(self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: 0 }), link));
         };
         queue.check_access(&link.vhost, link.connection)?;
         queue.refuse_if_hidden(&link.vhost)?;
         Ok(self.ask(queue.id, request, Then::Deleted { no_wait }, link))
     }
-}
-
-fn refuse_stream(method: &str, queue: &QueueDefinition, link: &Link) -> Result<QueueId, Refusal> {
-    if queue.kind == QueueKind::Stream {
-        let stream = Resource::queue(&link.vhost, &queue.name);
-        return Err(Code::NotImplemented.because(format!("{method} not supported by stream queues {stream}")));
-    }
-    Ok(queue.id)
 }

@@ -29,6 +29,10 @@ pub struct SharedPrefetch {
 }
 
 impl SharedPrefetch {
+    pub fn limit(&self) -> Option<u64> {
+        self.limit
+    }
+
     pub fn is_limited(&self) -> bool {
         self.limit.is_some()
     }

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use leveret_broker::message::Table;
-use leveret_broker::metadata::{Binding, Change, Destination, ExchangeDefinition, ExchangeKind, Vhost};
-use leveret_broker::{Code, Name, Refusal, Resource};
+use leveret_broker::metadata::{Binding, Destination, ExchangeDefinition, ExchangeKind, Vhost};
+use leveret_broker::{Code, Name, Refusal};
 
 use super::queues::name_from;
 use super::{Channel, Step, Then};
@@ -19,8 +19,8 @@ impl Channel {
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
         let vhost = link.vhost(cx)?;
-        let bind = |binding: Binding| (!vhost.has_binding(&binding)).then_some(Change::Bind(binding));
-        let unbind = |binding: Binding| vhost.has_binding(&binding).then_some(Change::Unbind(binding));
+        let by = &link.principal;
+        let (bind, unbind) = (|binding| vhost.to_bind(by, binding), |binding| vhost.to_unbind(by, binding));
         let (change, reply, no_wait) = match method {
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
                 vhost.exchange(&exchange_name(exchange)?)?;
@@ -30,24 +30,26 @@ impl Channel {
                 let (name, kind) = (exchange_name(exchange)?, ExchangeKind::parse(kind)?);
                 let arguments = Bytes::copy_from_slice(arguments.as_bytes());
                 let definition = ExchangeDefinition { name, kind, durable, auto_delete, internal, arguments };
-                (declare_exchange(vhost, definition)?, Method::ExchangeDeclareOk {}, no_wait)
+                (vhost.to_declare_exchange(by, definition)?, Method::ExchangeDeclareOk {}, no_wait)
             }
-            Method::ExchangeDelete { exchange, if_unused, no_wait, .. } => {
-                (delete_exchange(vhost, exchange_name(exchange)?, if_unused)?, Method::ExchangeDeleteOk {}, no_wait)
-            }
+            Method::ExchangeDelete { exchange, if_unused, no_wait, .. } => (
+                vhost.to_delete_exchange(by, exchange_name(exchange)?, if_unused)?,
+                Method::ExchangeDeleteOk {},
+                no_wait,
+            ),
             Method::ExchangeBind { destination, source, key, no_wait, arguments, .. } => {
                 let destination = Destination::Exchange(exchange_name(destination)?);
-                (bind(binding(destination, source, key, arguments)?), Method::ExchangeBindOk {}, no_wait)
+                (bind(binding(destination, source, key, arguments)?)?, Method::ExchangeBindOk {}, no_wait)
             }
             Method::ExchangeUnbind { destination, source, key, no_wait, arguments, .. } => {
                 let destination = Destination::Exchange(exchange_name(destination)?);
-                (unbind(binding(destination, source, key, arguments)?), Method::ExchangeUnbindOk {}, no_wait)
+                (unbind(binding(destination, source, key, arguments)?)?, Method::ExchangeUnbindOk {}, no_wait)
             }
             Method::QueueBind { queue, exchange, key, no_wait, arguments, .. } => {
-                (bind(self.queue_binding(queue, exchange, key, arguments, vhost)?), Method::QueueBindOk {}, no_wait)
+                (bind(self.queue_binding(queue, exchange, key, arguments, vhost)?)?, Method::QueueBindOk {}, no_wait)
             }
             Method::QueueUnbind { queue, exchange, key, arguments, .. } => {
-                (unbind(self.queue_binding(queue, exchange, key, arguments, vhost)?), Method::QueueUnbindOk {}, false)
+                (unbind(self.queue_binding(queue, exchange, key, arguments, vhost)?)?, Method::QueueUnbindOk {}, false)
             }
             _ => return Ok(Step::Done),
         };
@@ -87,21 +89,4 @@ fn binding(destination: Destination, source: &[u8], key: &[u8], arguments: Table
         key: Bytes::copy_from_slice(key),
         arguments: arguments.sorted(),
     })
-}
-
-fn declare_exchange(vhost: &Vhost, definition: ExchangeDefinition) -> Result<Option<Change>, Refusal> {
-    definition.check_arguments(&vhost.name)?;
-    if let Ok(existing) = vhost.exchange(&definition.name) {
-        return existing.definition.check_equivalent(&vhost.name, &definition).map(|()| None);
-    }
-    Resource::exchange(&vhost.name, &definition.name).require_unreserved_name()?;
-    Ok(Some(Change::DeclareExchange(definition)))
-}
-
-fn delete_exchange(vhost: &Vhost, name: Name, if_unused: bool) -> Result<Option<Change>, Refusal> {
-    if name.starts_with("amq.") {
-        let exchange = Resource::exchange(&vhost.name, &name);
-        return Err(Code::AccessRefused.because(format!("deletion of system {exchange} not allowed")));
-    }
-    Ok(vhost.exchange(&name).is_ok().then_some(Change::DeleteExchange { name, if_unused }))
 }

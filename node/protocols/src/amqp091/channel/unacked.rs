@@ -61,6 +61,10 @@ impl Unacked {
         self.runs.insert(run.last_tag, run);
     }
 
+    pub fn count(&self) -> u64 {
+        self.runs.values().map(Run::len).sum()
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = QueueId> {
         self.runs.values().map(|run| run.source.0).filter(|queue| *queue != VOID)
     }

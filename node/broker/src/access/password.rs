@@ -1,13 +1,12 @@
-//! Users and their passwords.
+//! Passwords, which are kept only as hashes.
 
 use std::fmt;
 
 use bytes::Bytes;
+use md5::Md5;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
-
-use crate::Name;
 
 pub const SALT_BYTES: usize = 4;
 
@@ -15,13 +14,16 @@ pub const SALT_BYTES: usize = 4;
 pub enum Hashing {
     Sha256,
     Sha512,
+    /// Users from before RabbitMQ 3.6 still have it.
+    Md5,
 }
 
 /// `salt | hash(salt | password)`, as RabbitMQ stores it, so that definitions carry over in both directions.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PasswordHash {
-    hashing: Hashing,
-    salted: Bytes,
+    pub hashing: Hashing,
+    /// Empty for a user who has no password, and so cannot log in with one.
+    pub salted: Bytes,
 }
 
 impl PasswordHash {
@@ -30,8 +32,13 @@ impl PasswordHash {
         let digest = match hashing {
             Hashing::Sha256 => Sha256::digest(input).to_vec(),
             Hashing::Sha512 => Sha512::digest(input).to_vec(),
+            Hashing::Md5 => Md5::digest(input).to_vec(),
         };
         Self { hashing, salted: [&salt[..], &digest].concat().into() }
+    }
+
+    pub fn is_set(&self) -> bool {
+        !self.salted.is_empty()
     }
 
     pub fn matches(&self, password: &[u8]) -> bool {
@@ -44,13 +51,6 @@ impl fmt::Debug for PasswordHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("PasswordHash(..)")
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct User {
-    pub name: Name,
-    pub password: PasswordHash,
-    pub tags: Vec<String>,
 }
 
 #[cfg(test)]

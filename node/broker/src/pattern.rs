@@ -1,4 +1,4 @@
-//! A policy's pattern. Every node matches it while applying the metadata log, so none may hang or panic there.
+//! The patterns of policies and permissions. Shards match them, so none may hang or panic.
 
 use fancy_regex::{Expr, Regex, RegexBuilder};
 
@@ -10,8 +10,9 @@ const MAX_WEIGHT: usize = 32_768;
 /// A class or a look-around may be compiled as an expression by itself.
 const HEAVY: usize = 64;
 
+/// `None` for the usual ways to say "anything", which then cost nothing.
 #[derive(Clone, Debug)]
-pub struct Pattern(Regex);
+pub struct Pattern(Option<Regex>);
 
 /// Its size with the repetitions written out. `None` if it has what the engine cannot be trusted with.
 fn weight(expression: &Expr) -> Option<usize> {
@@ -33,6 +34,9 @@ fn weight(expression: &Expr) -> Option<usize> {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, String> {
+        if matches!(text, ".*" | "^.*") {
+            return Ok(Self(None));
+        }
         if text.len() > MAX_BYTES {
             return Err(format!("its pattern is longer than {MAX_BYTES} bytes"));
         }
@@ -41,7 +45,7 @@ impl Pattern {
             Some(..=MAX_WEIGHT) => {
                 let mut builder = RegexBuilder::new(text);
                 let built = builder.backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES).build();
-                built.map(Self).map_err(|cause| cause.to_string())
+                built.map(|regex| Self(Some(regex))).map_err(|cause| cause.to_string())
             }
             Some(_) => Err("it is too large once its repetitions are written out".to_owned()),
         };
@@ -49,6 +53,6 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name).unwrap_or(false)
+        self.0.as_ref().is_none_or(|regex| regex.is_match(name).unwrap_or(false))
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Settings<'a> {
     written: Vec<(usize, Key)>,
     unread: Vec<Entry>,
     /// Asking is what makes a key supported, so no second list of them has to be kept in step.
-    asked_patterns: Vec<&'static str>,
+    asked_patterns: Vec<String>,
     report: &'a mut Report,
 }
 
@@ -30,8 +30,8 @@ impl<'a> Settings<'a> {
     }
 
     /// The valid settings that match `pattern`, in file order. Invalid ones are reported.
-    pub fn all<T>(&mut self, pattern: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Vec<Setting<T>> {
-        self.asked_patterns.push(pattern);
+    pub fn all<T>(&mut self, pattern: &str, parse: impl Fn(&str) -> Parsed<T>) -> Vec<Setting<T>> {
+        self.asked_patterns.push(pattern.to_owned());
         let mut settings = Vec::new();
         for Entry { line, key, value } in self.unread.extract_if(.., |entry| entry.key.matches(pattern)) {
             match parse(&value) {
@@ -42,7 +42,7 @@ impl<'a> Settings<'a> {
         settings
     }
 
-    pub fn one<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Option<Setting<T>> {
+    pub fn one<T>(&mut self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<Setting<T>> {
         self.all(key, parse).pop()
     }
 
@@ -52,12 +52,12 @@ impl<'a> Settings<'a> {
         Some(Setting { line, key, value: () })
     }
 
-    pub fn value<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+    pub fn value<T>(&mut self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
         self.one(key, parse).map(|setting| setting.value)
     }
 
     /// Overwrites `field` if the file sets `key`.
-    pub fn set<T>(&mut self, field: &mut T, key: &'static str, parse: impl Fn(&str) -> Parsed<T>) {
+    pub fn set<T>(&mut self, field: &mut T, key: &str, parse: impl Fn(&str) -> Parsed<T>) {
         if let Some(value) = self.value(key, parse) {
             *field = value;
         }
@@ -93,7 +93,7 @@ impl<'a> Settings<'a> {
             }
         }
         for (count, (line, key)) in unknown.into_iter().enumerate() {
-            let known = self.asked_patterns.iter().copied().chain(unsupported::patterns());
+            let known = self.asked_patterns.iter().map(String::as_str).chain(unsupported::patterns());
             let nearest = if count < MAX_SUGGESTIONS { key.nearest(known) } else { None };
             let suggestion = nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
             self.report.error(line, format!("unknown key `{key}`{suggestion}"));

@@ -31,7 +31,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     tcp.receive_buffer_bytes = settings.value("tcp_listen_options.recbuf", &buffer_size);
 }
 
-fn listener(text: &str) -> Parsed<Listener> {
+pub(super) fn listener(text: &str) -> Parsed<Listener> {
     let allowed = || "a port from 0 to 65535, alone or after a host: 5672, 127.0.0.1:5672 or [::1]:5672".to_owned();
     // RabbitMQ writes IPv6 without brackets (`:::5672`), so the port is whatever follows the last colon.
     let (host, port) = match text.rsplit_once(':') {

@@ -61,7 +61,11 @@ impl Node {
 
     /// Returns once a node that [awaits definitions](Settings::awaits_definitions) can be given them.
     pub async fn await_cluster(&self) -> Result<(), Refusal> {
-        self.run(async |shard| Ok(shard.progress.until(|progress| progress.has_cluster.get()).await)).await
+        self.run(async |shard| {
+            shard.progress.until(|progress| progress.has_cluster.get()).await;
+            Ok(())
+        })
+        .await
     }
 
     /// Such a node then serves clients, or ends with that error.

@@ -5,7 +5,13 @@ macro_rules! embedded {
 }
 
 const FILES: &[(&str, &[u8])] = embedded! {
-    "index.html" "logo.svg"
+    "api.js" "app.js" "index.html" "logo.svg" "place.js" "routes.js" "shell.js" "style.css" "theme.js"
+    "parts/chart.js" "parts/dom.js" "parts/form.js" "parts/format.js" "parts/icons.js" "parts/layout.js"
+    "parts/settings.js" "parts/table.js"
+    "pages/bindings.js" "pages/channels.js" "pages/cluster.js" "pages/connections.js" "pages/definitions.js"
+    "pages/exchanges.js" "pages/limits.js" "pages/login.js" "pages/messages.js" "pages/overview.js"
+    "pages/parameters.js" "pages/permissions.js" "pages/policies.js" "pages/queue.js" "pages/queues.js"
+    "pages/users.js" "pages/vhosts.js"
 };
 
 /// The content type and the content. `path` has no leading slash, and is empty for the page itself.

@@ -38,6 +38,8 @@ pub enum GreetingError {
     SecretCount(usize),
     #[error("the peer does not speak Leveret's cluster protocol: {0}")]
     Garbage(&'static str),
+    #[error("the peer speaks TLS and this node does not; `cluster_tls` must be the same on all nodes")]
+    Encrypted,
     #[error("the peer uses handshake version {0}, but this node uses version {HANDSHAKE_VERSION}")]
     HandshakeVersion(u32),
     #[error("wrong cluster secret: the peer and this node have no secret in common")]
@@ -51,7 +53,12 @@ pub enum GreetingError {
 impl GreetingError {
     /// Whether one side turned the other away, as opposed to trouble that may pass by itself.
     pub fn is_refusal(&self) -> bool {
-        !matches!(self, Self::Io(_) | Self::HungUp | Self::TimedOut)
+        match self {
+            // From a socket that encrypts.
+            Self::Io(error) => error.kind() == io::ErrorKind::InvalidData,
+            Self::HungUp | Self::TimedOut => false,
+            _ => true,
+        }
     }
 }
 
@@ -116,6 +123,10 @@ impl Stranger<'_> {
         let (mut magic, mut filled) = ([0; MAGIC.len()], 0);
         while filled < MAGIC.len() {
             filled += self.read_some(&mut magic[filled..]).await?;
+            // The start of an alert or a handshake record.
+            if let [0x15 | 0x16, 3, ..] = magic {
+                return Err(GreetingError::Encrypted);
+            }
             if !MAGIC.starts_with(&magic[..filled]) {
                 return Err(GreetingError::Garbage("its first bytes are not a handshake"));
             }
@@ -185,7 +196,8 @@ impl Stranger<'_> {
                 written => bytes = &bytes[written..],
             }
         }
-        Ok(())
+        let flushed = seam::timeout_at(self.deadline, poll_fn(|cx| self.socket.poll_flush(cx))).await;
+        Ok(flushed.ok_or(GreetingError::TimedOut)??)
     }
 }
 

@@ -237,6 +237,8 @@ impl Runner<'_> {
                 }
             }
         }
+        // If it has to wait, it wakes this task.
+        let _ = self.socket.poll_flush(cx)?;
         if output.unsent_bytes() < ROOM_BYTES {
             self.wire.senders.wake();
         }

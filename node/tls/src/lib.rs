@@ -1,1 +1,17 @@
-//! TLS and the PROXY protocol.
+//! Internal to Leveret: TLS and the PROXY protocol, as doorways in front of the server's sockets.
+//!
+//! Files are read at start-up and then on a thread of their own, never on a shard.
+
+mod certificate;
+mod credentials;
+mod doorways;
+mod failure;
+mod pem;
+mod proxy;
+mod renewal;
+mod socket;
+mod verify;
+
+pub use credentials::Expiry;
+pub use doorways::{ClientDoor, PeerDoor};
+pub use renewal::Credentials;

@@ -64,21 +64,30 @@ pub fn start_accepting(shard: Rc<Shard>, mut listener: Box<dyn Listener>) {
     });
 }
 
-async fn welcome(shard: Rc<Shard>, door: Rc<Door>, mut socket: Box<dyn Socket>, peer: SocketAddr) {
-    let (secrets, own) = ((shard.node.settings.cluster.secrets)(), shard.hello());
-    let greeted = greet(&mut *socket, Side::Acceptor, &secrets, &own, |hello| shard.admit(hello)).await;
+async fn welcome(shard: Rc<Shard>, door: Rc<Door>, socket: Box<dyn Socket>, peer: SocketAddr) {
+    let greeted = meet(&shard, socket).await;
     door.greetings.update(|greetings| greetings - 1);
     door.has_room.wake();
     match greeted {
-        Ok(mut hello) => {
-            // Neither is a member to the other unless both are.
-            hello.cluster = hello.cluster.and(own.cluster);
+        Ok((mut socket, hello)) => {
             socket.release();
             shard.send(hello.shard as usize % shard.node.shards(), Letter::Peer { hello: Box::new(hello), socket });
             shard.post();
         }
         Err(error) => door.complain(peer, &error),
     }
+}
+
+async fn meet(shard: &Shard, mut socket: Box<dyn Socket>) -> Result<(Box<dyn Socket>, Hello), GreetingError> {
+    let settings = &shard.node.settings.cluster;
+    if let Some(doorway) = &settings.doorway {
+        socket = doorway.accepted(socket).await?;
+    }
+    let (secrets, own) = ((settings.secrets)(), shard.hello());
+    let mut hello = greet(&mut *socket, Side::Acceptor, &secrets, &own, |hello| shard.admit(hello)).await?;
+    // Neither is a member to the other unless both are.
+    hello.cluster = hello.cluster.and(own.cluster);
+    Ok((socket, hello))
 }
 
 pub async fn serve_peer(shard: Rc<Shard>, hello: Hello, socket: Box<dyn Socket>) {

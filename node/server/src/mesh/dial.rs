@@ -39,6 +39,9 @@ pub fn follow_roster(shard: &Rc<Shard>) {
 pub async fn connect(shard: &Shard, address: &Address, own: &Hello) -> Result<(Box<dyn Socket>, Hello), GreetingError> {
     let connected = seam::timeout_at(seam::now() + CONNECT_TIMEOUT, seam::connect(&address.host, address.port)).await;
     let mut socket = connected.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))?;
+    if let Some(doorway) = &shard.node.settings.cluster.doorway {
+        socket = doorway.dialled(socket, &address.host).await?;
+    }
     let secrets = (shard.node.settings.cluster.secrets)();
     let hello = greet(&mut *socket, Side::Dialer, &secrets, own, |hello| shard.admit(hello)).await?;
     Ok((socket, hello))

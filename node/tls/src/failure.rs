@@ -14,8 +14,14 @@ pub fn cause(error: &Error) -> String {
     let cause = match error {
         Error::InvalidMessage(InvalidMessage::InvalidContentType) => NOT_TLS,
         Error::NoCertificatesPresented => "the peer sent no certificate, and one is required",
-        Error::InvalidCertificate(Certificate::UnknownIssuer) => {
+        Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "the certificate does not lead to one in `cacertfile` within `depth` steps"
+        }
+        // Without the present time, which would make each attempt's complaint a new one.
+        Error::InvalidCertificate(Certificate::ExpiredContext { .. }) => "the certificate has expired",
+        Error::InvalidCertificate(Certificate::NotValidYetContext { .. }) => "the certificate is not valid yet",
+        Error::InvalidCertificate(Certificate::ExpiredRevocationListContext { .. }) => {
+            "the revocation list of the certificate's issuer is past its next update"
         }
         Error::InvalidCertificate(Certificate::Revoked) => "the certificate has been revoked",
         Error::InvalidCertificate(Certificate::UnknownRevocationStatus) => {

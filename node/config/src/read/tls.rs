@@ -23,7 +23,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let listeners = list_or_none(settings, "listeners.ssl", "listeners.ssl.*", listener).unwrap_or_default();
     let between_nodes = settings.one("cluster_tls", boolean).filter(|setting| setting.value);
     settings.one("ssl_options", word(&[("none", ())]));
-    let written = Group::new(settings, "ssl_options").options();
+    let written = Group::new(settings, "ssl_options").options(between_nodes.is_some());
     let asker = listeners.first().map(options::place).or(between_nodes.as_ref().map(options::place));
     tls.options = written.needed_by(settings, asker, "neither `listeners.ssl.*` nor `cluster_tls` is set");
     if let Some(setting) = &between_nodes
@@ -42,7 +42,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     tls.management = https(settings, "management.ssl", 15671);
     tls.prometheus = https(settings, "prometheus.ssl", 15691);
     let older_form = settings.one("management.listener.ssl", boolean).filter(|setting| setting.value);
-    let written = Group::new(settings, "management.listener.ssl_opts").options();
+    let written = Group::new(settings, "management.listener.ssl_opts").options(false);
     let asker = older_form.as_ref().map(options::place);
     if let Some(options) = written.needed_by(settings, asker, "`management.listener.ssl` is not `true`")
         && let Some(setting) = older_form
@@ -63,7 +63,7 @@ fn https(settings: &mut Settings, prefix: &'static str, default_port: u16) -> Op
         is_configured: true,
         is_disabled: false,
     };
-    Some(Https { endpoint, options: group.options().needed_if_written(settings)? })
+    Some(Https { endpoint, options: group.options(false).needed_if_written(settings)? })
 }
 
 fn login_from(settings: &mut Settings) -> LoginFrom {

@@ -89,7 +89,8 @@ impl<'a, 'b> Group<'a, 'b> {
         self.all(ending, parse).pop().map(|setting| setting.value)
     }
 
-    pub fn options(mut self) -> Written {
+    /// `serves_peers` if nodes are verified with these options, even where clients are not.
+    pub fn options(mut self, serves_peers: bool) -> Written {
         for (ending, anyway, reason) in WITHOUT_EFFECT {
             let setting = self.all(ending, any_text).pop();
             if let Some(setting) = setting.filter(|it| !anyway.is_some_and(|word| it.value.eq_ignore_ascii_case(word)))
@@ -104,12 +105,18 @@ impl<'a, 'b> Group<'a, 'b> {
             }
         }
         let (certificate_file, authority_file) = (self.value("certfile", file), self.value("cacertfile", file));
+        let client_certificate = self.demand(authority_file.is_some());
+        if client_certificate == Demand::NotAsked && !serves_peers {
+            for setting in ["depth", "crl_check"].map(|ending| self.all(ending, any_text)).iter().flatten() {
+                self.settings.overruled(setting, "`verify` is not `verify_peer`");
+            }
+        }
         let options = Options {
             prefix: self.prefix,
             certificate_file: certificate_file.clone().unwrap_or_default(),
             key_file: self.value("keyfile", file),
             password: self.value("password", password),
-            client_certificate: self.demand(authority_file.is_some()),
+            client_certificate,
             authority_file,
             depth: self.value("depth", integer(0..=u8::MAX)).unwrap_or(10),
             revocation: self.revocation(),

@@ -1,4 +1,4 @@
-//! Internal to Leveret: turns a file in `rabbitmq.conf` syntax into a [`Config`].
+//! Internal to Leveret: turns files in `rabbitmq.conf` syntax into a [`Config`].
 //!
 //! Every setting takes effect, draws a warning or is an error. Messages name lines and keys but never quote a
 //! value, since any value may hold a secret. This crate opens no socket, resolves no name and knows no other
@@ -17,10 +17,12 @@ mod syntax;
 pub mod tls;
 mod unsupported;
 mod value;
+mod variables;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use config::{
     AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, ListedNode, Listener, LogLevel,
@@ -33,30 +35,50 @@ pub use report::{Errors, Warning};
 use report::Report;
 use settings::Settings;
 
-/// The largest file that [`load`] reads.
+/// The largest file that [`load_all`] reads.
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
 
 /// Parses `text`, reporting every error in it. `file_name` is only for messages, and `environment` answers
-/// `$(NAME)`.
+/// `$(NAME)` and the `RABBITMQ_*` variables.
 pub fn parse(
     file_name: &str,
     text: &str,
     environment: &dyn Fn(&str) -> Option<String>,
 ) -> Result<(Config, Vec<Warning>), Errors> {
-    let mut report = Report::new(file_name);
-    let entries = syntax::entries(text, &mut report);
-    let entries = substitution::expand_all(&entries, environment, &mut report);
+    parse_all(&[(file_name.into(), text.into())], environment, "leveret")
+}
+
+/// Parses UTF-8 files of at most [`MAX_FILE_BYTES`] each, with the environment of this process. A key in a later file
+/// replaces that of an earlier one. The log file may be named after the node.
+pub fn load_all(paths: &[PathBuf], node_name: &str) -> Result<(Config, Vec<Warning>), Errors> {
+    let mut files = Vec::new();
+    for path in paths {
+        let file_name = path.display().to_string();
+        let text = read_text(path).map_err(|problem| Errors::of_whole_file(&file_name, &problem))?;
+        files.push((file_name, text));
+    }
+    parse_all(&files, &|name| std::env::var(name).ok(), node_name)
+}
+
+pub fn load(path: &Path) -> Result<(Config, Vec<Warning>), Errors> {
+    load_all(&[path.to_owned()], "leveret")
+}
+
+fn parse_all(
+    files: &[(String, String)],
+    environment: &dyn Fn(&str) -> Option<String>,
+    node_name: &str,
+) -> Result<(Config, Vec<Warning>), Errors> {
+    let mut report = Report::default();
+    let mut entries: Vec<_> = files.iter().flat_map(|(name, text)| syntax::entries(name, text, &mut report)).collect();
+    let last_lines: HashMap<_, _> = entries.iter().map(|entry| (entry.key.clone(), entry.line)).collect();
+    entries.retain(|entry| last_lines.get(&entry.key) == Some(&entry.line));
+    let mut entries = substitution::expand_all(&entries, environment, &mut report);
+    variables::apply(&mut entries, environment, node_name, &mut report);
     let mut settings = Settings::new(entries, &mut report);
     let config = read::config(&mut settings);
     settings.report_unread();
     report.finish().map(|warnings| (config, warnings))
-}
-
-/// Parses a UTF-8 file of at most [`MAX_FILE_BYTES`], with the environment of this process.
-pub fn load(path: &Path) -> Result<(Config, Vec<Warning>), Errors> {
-    let file_name = path.display().to_string();
-    let text = read_text(path).map_err(|problem| Errors::of_whole_file(&file_name, &problem))?;
-    parse(&file_name, &text, &|name| std::env::var(name).ok())
 }
 
 fn read_text(path: &Path) -> Result<String, String> {

@@ -31,5 +31,4 @@ pub struct KeyServer {
     pub verifies_peer: bool,
     /// `None` is the system's authorities.
     pub authorities_file: Option<PathBuf>,
-    pub max_intermediates: usize,
 }

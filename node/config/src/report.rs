@@ -1,4 +1,4 @@
-//! Errors and warnings, each with its place in the file.
+//! Errors and warnings, each with its place in a file or its variable.
 
 use std::fmt;
 
@@ -34,15 +34,35 @@ impl fmt::Display for Errors {
 
 impl std::error::Error for Errors {}
 
+/// Lines are numbered through all the sources, one after the other.
+#[derive(Default)]
 pub(crate) struct Report {
-    file_name: String,
+    sources: Vec<Source>,
+    lines: usize,
     errors: Vec<(usize, String)>,
     warnings: Vec<(usize, String)>,
 }
 
+struct Source {
+    name: String,
+    lines_before: usize,
+    is_file: bool,
+}
+
 impl Report {
-    pub fn new(file_name: &str) -> Self {
-        Self { file_name: file_name.into(), errors: Vec::new(), warnings: Vec::new() }
+    /// Returns how many lines come before its first.
+    pub fn add_file(&mut self, name: &str, text: &str) -> usize {
+        let lines_before = self.lines;
+        self.sources.push(Source { name: name.into(), lines_before, is_file: true });
+        self.lines += text.lines().count();
+        lines_before
+    }
+
+    /// Returns the line that stands for it.
+    pub fn add_variable(&mut self, name: &str) -> usize {
+        self.sources.push(Source { name: name.into(), lines_before: self.lines, is_file: false });
+        self.lines += 1;
+        self.lines
     }
 
     pub fn error(&mut self, line: usize, message: impl Into<String>) {
@@ -53,15 +73,26 @@ impl Report {
         self.warnings.push((line, message.into()));
     }
 
-    pub fn finish(self) -> Result<Vec<Warning>, Errors> {
-        let in_line_order = |mut messages: Vec<(usize, String)>| {
-            messages.sort_by_key(|(line, _)| *line);
-            messages.into_iter().map(|(line, message)| format!("{} line {line}: {message}", self.file_name))
-        };
+    /// For a message that refers to another line.
+    pub fn place(&self, line: usize) -> String {
+        if self.sources.len() == 1 { format!("line {line}") } else { self.full_place(line) }
+    }
+
+    fn full_place(&self, line: usize) -> String {
+        let source = self.sources.iter().rfind(|source| source.lines_before < line);
+        source.map_or_else(String::new, |Source { name, lines_before, is_file }| {
+            if *is_file { format!("{name} line {}", line - lines_before) } else { name.clone() }
+        })
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Warning>, Errors> {
+        self.errors.sort_by_key(|(line, _)| *line);
+        self.warnings.sort_by_key(|(line, _)| *line);
+        let placed = |(line, message): &(usize, String)| format!("{}: {message}", self.full_place(*line));
         if self.errors.is_empty() {
-            Ok(in_line_order(self.warnings).map(Warning).collect())
+            Ok(self.warnings.iter().map(placed).map(Warning).collect())
         } else {
-            Err(Errors(in_line_order(self.errors).collect()))
+            Err(Errors(self.errors.iter().map(placed).collect()))
         }
     }
 }

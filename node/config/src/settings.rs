@@ -63,6 +63,10 @@ impl<'a> Settings<'a> {
         }
     }
 
+    pub fn place(&self, line: usize) -> String {
+        self.report.place(line)
+    }
+
     pub fn reject<T>(&mut self, setting: &Setting<T>, problem: &str) {
         self.report.error(setting.line, format!("`{}` {problem}", setting.key));
     }

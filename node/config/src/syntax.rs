@@ -12,20 +12,21 @@ pub(crate) struct Entry {
 }
 
 /// The entries in file order, with only the last of those that share a key.
-pub(crate) fn entries(text: &str, report: &mut Report) -> Vec<Entry> {
+pub(crate) fn entries(file_name: &str, text: &str, report: &mut Report) -> Vec<Entry> {
+    let lines_before = report.add_file(file_name, text);
     if let Some((line, problem)) = other_format(text) {
-        report.error(line, problem);
+        report.error(lines_before + line, problem);
         return Vec::new();
     }
     let mut latest = HashMap::new();
     for (line, content) in numbered_lines(text) {
-        match entry(line, content, report) {
+        match entry(lines_before + line, content, report) {
             Ok(entry) => {
                 if let Some(Entry { line: earlier, key, .. }) = latest.insert(entry.key.clone(), entry) {
                     report.warn(earlier, format!("`{key}` has no effect here, because line {line} sets it again"));
                 }
             }
-            Err(problem) => report.error(line, problem),
+            Err(problem) => report.error(lines_before + line, problem),
         }
     }
     let mut entries: Vec<_> = latest.into_values().collect();
@@ -64,7 +65,7 @@ fn other_format(text: &str) -> Option<(usize, &'static str)> {
 fn entry(line: usize, content: &str, report: &mut Report) -> Result<Entry, String> {
     let Some((key, rest)) = content.split_once('=') else {
         return Err(match content.split_whitespace().next() {
-            Some("include") => "`include` is not supported; copy the other file's settings into this one",
+            Some("include") => "`include` is not supported; put the other file in `conf.d`, beside this one",
             _ if content.starts_with('[') => "this format has no [sections]; write each key in full",
             _ => "expected `key = value`, or a comment that starts with `#`",
         }

@@ -21,21 +21,19 @@ pub(crate) enum Treatment {
 type Row = (&'static str, &'static str);
 
 const TOP_LEVEL: &str = "";
-const TLS: &str = "TLS";
+const TLS: &str = "TLS for streams, MQTT or STOMP";
+const CERTIFICATES: &str = "login by certificate for streams, MQTT or STOMP";
 const UI_SIGN_IN: &str = "the web UI's sign-in through an OAuth 2 provider";
 
 /// What is asked for, the values that ask for nothing, and the keys. The first match decides.
 const REFUSED: &[(&str, &[&str], Row)] = &[
-    (TLS, &["none"], (TOP_LEVEL, "listeners.ssl ssl_options")),
     (TLS, &["none"], ("stream mqtt stomp", "listeners.ssl")),
     (TLS, &["none"], ("web_mqtt web_stomp", "ssl.listener")),
-    (TLS, &["false"], ("management", "listener.ssl")),
-    (TLS, &[], (TOP_LEVEL, "listeners.ssl.* ssl_options.** trust_store.** management.listener.ssl_opts.**")),
+    ("a list of trusted certificates", &[], ("trust_store", "**")),
     (TLS, &[], ("stream mqtt stomp", "listeners.ssl.*")),
-    (TLS, &[], ("management prometheus web_mqtt web_stomp", "ssl.**")),
-    ("login by certificate", &["false"], ("stream mqtt stomp", "ssl_cert_login")),
-    ("login by certificate", &[], (TOP_LEVEL, "ssl_cert_login_from ssl_cert_login_san_index ssl_cert_login_san_type")),
-    ("login by certificate", &[], ("mqtt", "ssl_cert_client_id_from ssl_cert_login_san_index ssl_cert_login_san_type")),
+    (TLS, &[], ("web_mqtt web_stomp", "ssl.**")),
+    (CERTIFICATES, &["false"], ("stream mqtt stomp", "ssl_cert_login")),
+    (CERTIFICATES, &[], ("mqtt", "ssl_cert_client_id_from ssl_cert_login_san_index ssl_cert_login_san_type")),
     ("separate authentication backends for HTTP", &[], ("http_dispatch.auth_backends", "* *.authn *.authz")),
     ("an authentication backend other than `internal` and `oauth2`", &[], ("auth_cache auth_http auth_ldap", "**")),
     (
@@ -44,6 +42,7 @@ const REFUSED: &[(&str, &[&str], Row)] = &[
         ("auth_oauth2", "default_oauth_provider oauth_providers.** resource_servers.**"),
     ),
     ("support for rich authorization requests", &[], ("auth_oauth2", "resource_server_type")),
+    ("a limit on the length of the key server's chain", &["10"], ("auth_oauth2", "https.depth")),
     ("a revocation check of the key server", &["false"], ("auth_oauth2", "https.crl_check")),
     (UI_SIGN_IN, &[], ("auth_oauth2", "authorization_endpoint end_session_endpoint token_endpoint")),
     (UI_SIGN_IN, &["false"], ("management", "oauth_enabled oauth_disable_basic_auth")),
@@ -61,8 +60,6 @@ const REFUSED: &[(&str, &[&str], Row)] = &[
     ("STOMP with HTTP authentication", &["false"], ("web_stomp", "use_http_auth")),
     ("a way to preset further users", &[], ("default_users", "**")),
     ("an import of definitions over HTTPS", &[], ("definitions", "https.url tls.**")),
-    // Behind a proxy on the same host, every client would pass for a loopback one.
-    ("the PROXY protocol", &["false"], (TOP_LEVEL, "proxy_protocol")),
 ];
 
 const NO_EFFECT: &[Row] = &[
@@ -70,7 +67,7 @@ const NO_EFFECT: &[Row] = &[
     (
         TOP_LEVEL,
         "channel_max_per_node link_max_per_session session_max_per_connection ranch_connection_max
-         reverse_dns_lookups num_acceptors.tcp num_acceptors.ssl ssl_handshake_timeout ssl_allow_poodle_attack
+         reverse_dns_lookups num_acceptors.tcp num_acceptors.ssl ssl_allow_poodle_attack
          socket_writer.gc_threshold tcp_listen_options message_interceptors.*.*.*",
     ),
     (
@@ -180,12 +177,13 @@ const NO_EFFECT: &[Row] = &[
     (
         "management",
         "db_cache_multiplier delegate_count disable_stats enable_queue_totals http_log_dir listener.server.idle_timeout
-         rates_mode sample_retention_policies.*.*",
+         listener.ssl_opts rates_mode sample_retention_policies.*.*",
     ),
     (
-        "management.tcp management.listener.server prometheus.tcp",
+        "management.tcp management.listener.server management.ssl prometheus.tcp prometheus.ssl",
         "compress inactivity_timeout max_keepalive request_timeout shutdown_timeout",
     ),
+    ("management.ssl prometheus.ssl", "backlog"),
     ("management_agent", "disable_metrics_collector filter_aggregated_queue_metrics_pattern"),
     ("prometheus", "filter_aggregated_queue_metrics_pattern"),
     ("tracing", "dir password username"),

@@ -49,10 +49,10 @@ fn nodes(settings: &mut Settings) -> Vec<ListedNode> {
     for node in &nodes {
         let address = (node.value.name.host().to_ascii_lowercase(), node.value.port.unwrap_or(DEFAULT_PEER_PORT));
         if let Some(earlier) = names.insert(&node.value.name, node.line) {
-            settings.reject(node, &format!("repeats the node of line {earlier}"));
+            settings.reject(node, &format!("repeats the node of {}", settings.place(earlier)));
         } else if let Some(earlier) = addresses.insert(address, node.line) {
             let advice = "give each node on a host a port of its own, as NAME@HOST:PORT";
-            settings.reject(node, &format!("repeats the address of line {earlier}; {advice}"));
+            settings.reject(node, &format!("repeats the address of {}; {advice}", settings.place(earlier)));
         }
     }
     nodes.into_iter().map(|node| node.value).collect()

@@ -48,7 +48,7 @@ fn list_or_none<T>(
         return (!items.is_empty()).then_some(items);
     };
     for item in &items {
-        settings.overruled(item, &format!("line {} sets `{key} = none`", none.line));
+        settings.overruled(item, &format!("{} sets `{key} = none`", settings.place(none.line)));
     }
     Some(Vec::new())
 }

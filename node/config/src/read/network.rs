@@ -16,7 +16,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         let mut lines = HashMap::new();
         for listener in listeners.iter().filter(|listener| listener.value.port != 0) {
             if let Some(earlier) = lines.insert(&listener.value, listener.line) {
-                settings.reject(listener, &format!("repeats the address of line {earlier}"));
+                settings.reject(listener, &format!("repeats the address of {}", settings.place(earlier)));
             }
         }
         config.listeners = listeners.into_iter().map(|listener| listener.value).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::oauth::{KeyServer, OAuth};
 use crate::settings::Settings;
-use crate::value::{Parsed, any_text, boolean, integer, name, path, word};
+use crate::value::{Parsed, any_text, boolean, name, path, word};
 use crate::{AuthBackend, Config};
 
 /// Those with a public key. Under the others, whoever can check a token can also make one.
@@ -76,7 +76,6 @@ fn key_server(settings: &mut Settings) -> Option<KeyServer> {
     let verification = settings.value("auth_oauth2.https.verify", word(VERIFICATION));
     let verification = verification.or(settings.value("auth_oauth2.https.peer_verification", word(VERIFICATION)));
     let authorities_file = settings.value("auth_oauth2.https.cacertfile", path);
-    let depth = settings.value("auth_oauth2.https.depth", integer(0..=255));
     // A server that shows no certificate is refused either way, as in RabbitMQ.
     settings.one("auth_oauth2.https.fail_if_no_peer_cert", boolean);
     let names = settings.one("auth_oauth2.https.hostname_verification", word(&[("wildcard", true), ("none", false)]));
@@ -93,7 +92,6 @@ fn key_server(settings: &mut Settings) -> Option<KeyServer> {
         discovery_parameters: parameters.map(|it| (it.key.last_word().to_owned(), it.value)).collect(),
         verifies_peer: verification.unwrap_or(true),
         authorities_file,
-        max_intermediates: depth.unwrap_or(10),
     })
 }
 

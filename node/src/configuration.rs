@@ -1,0 +1,181 @@
+//! Finds a node's name, directory and configuration files: from flags, or else from RabbitMQ's variables.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, bail, ensure};
+use leveret_broker::Pattern;
+use leveret_config::{Config, NodeName};
+
+use crate::{machine, peering};
+
+pub const DEFAULT_DATA_DIR: &str = "leveret-data";
+const MAX_FILES: usize = 256;
+
+/// What a RabbitMQ node keeps at the top of its directory, with either metadata store.
+const RABBITMQ_DATA: [&str; 5] = ["coordination", "msg_stores", "node-type.txt", "quorum", "schema.DAT"];
+
+/// Others with the prefix are left alone: Kubernetes makes them up, and `$(NAME)` may use them.
+const VARIABLES_WITHOUT_EFFECT: &str = "ADVANCED_CONFIG_FILE CONF_ENV_FILE DEFAULT_PASS_FILE DEFAULT_USER_FILE
+    ENABLED_PLUGINS ENABLED_PLUGINS_FILE ERLANG_COOKIE FEATURE_FLAGS LOG PLUGINS_DIR QUORUM_DIR
+    SERVER_ADDITIONAL_ERL_ARGS SERVER_ERL_ARGS SERVER_START_ARGS STREAM_DIR";
+
+pub struct Configuration {
+    pub config: Config,
+    pub name: NodeName,
+    pub data_dir: PathBuf,
+    /// In the order in which they were read.
+    pub files: Vec<PathBuf>,
+    /// To log once there is a log.
+    pub warnings: Vec<String>,
+}
+
+/// The arguments are the flags, which win. Nothing is written.
+pub fn load(file: Option<&Path>, directory: Option<&Path>, name: Option<&str>) -> anyhow::Result<Configuration> {
+    for (key, value) in env::vars_os().filter(|(key, _)| key.as_encoded_bytes().starts_with(b"RABBITMQ_")) {
+        ensure!(value.to_str().is_some(), "{} is not UTF-8 text", key.display());
+    }
+    let name = node_name(name)?;
+    let data_dir = directory.map_or_else(|| data_dir(&name), Path::to_owned);
+    if let Some(found) = RABBITMQ_DATA.iter().find(|entry| data_dir.join(entry).exists()) {
+        bail!(
+            "{} holds a RabbitMQ node's data (`{found}`), which Leveret neither reads nor changes; name another \
+             directory with --data-dir, RABBITMQ_MNESIA_DIR or RABBITMQ_MNESIA_BASE",
+            data_dir.display()
+        );
+    }
+    let file = file.map(Path::to_owned).or_else(|| variable("RABBITMQ_CONFIG_FILE").map(with_extension));
+    let files = files(file.as_deref())?;
+    let (config, warnings) = leveret_config::load_all(&files, &name.to_string())?;
+    check_patterns(&config)?;
+    let warnings = warnings.iter().map(ToString::to_string).chain(unread(file.as_deref())).collect();
+    let files = files.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+    Ok(Configuration { config, name, data_dir, files, warnings })
+}
+
+/// The name that a flag gives, or else the one that a node started without the flag has.
+pub fn node_name(given: Option<&str>) -> anyhow::Result<NodeName> {
+    let is_long = variable("RABBITMQ_USE_LONGNAME")
+        .is_some_and(|value| ["1", "yes", "true"].contains(&value.trim().to_lowercase().as_str()));
+    let inherited = variable("RABBITMQ_NODENAME").filter(|_| given.is_none());
+    let name = given.or(inherited.as_deref()).unwrap_or("leveret");
+    let host = machine::host_name();
+    let whole = match (name.contains('@'), is_long, &inherited) {
+        (false, true, _) => {
+            format!("{name}@{}", long_name(&host, &fs::read_to_string("/etc/hosts").unwrap_or_default()))
+        }
+        (false, false, Some(_)) => format!("{name}@{}", host.split('.').next().unwrap_or(&host)),
+        _ => name.to_owned(),
+    };
+    if inherited.is_none() {
+        return peering::node_name(Some(&whole));
+    }
+    whole.parse().or_else(|allowed| bail!("RABBITMQ_NODENAME must be NAME or {allowed}, but is {name:?}"))
+}
+
+/// That of a node with this name which was started without `--data-dir`.
+pub fn data_dir(name: &NodeName) -> PathBuf {
+    let under_base = || variable("RABBITMQ_MNESIA_BASE").map(|base| Path::new(&base).join(name.to_string()));
+    variable("RABBITMQ_MNESIA_DIR").map(PathBuf::from).or_else(under_base).unwrap_or_else(|| DEFAULT_DATA_DIR.into())
+}
+
+fn check_patterns(config: &Config) -> anyhow::Result<()> {
+    let permissions = &config.default_permissions;
+    for (key, pattern) in [
+        ("default_permissions.configure", Some(&permissions.configure)),
+        ("default_permissions.write", Some(&permissions.write)),
+        ("default_permissions.read", Some(&permissions.read)),
+        ("credential_validator.regexp", config.password_rule.pattern.as_ref()),
+    ] {
+        if let Some(Err(problem)) = pattern.map(|pattern| Pattern::new(pattern)) {
+            bail!("`{key}`: {problem}");
+        }
+    }
+    Ok(())
+}
+
+/// As in RabbitMQ, an empty one is not set.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The host's name with its domain, if the table of hosts knows one, as it does in a Kubernetes pod.
+fn long_name<'a>(host: &'a str, hosts: &'a str) -> &'a str {
+    let mut names = hosts.lines().flat_map(|line| line.split('#').next().unwrap_or(line).split_whitespace().skip(1));
+    names.find(|name| name.strip_prefix(host).is_some_and(|domain| domain.starts_with('.'))).unwrap_or(host)
+}
+
+/// A `.config` file comes first, as in RabbitMQ, so that it is refused and not passed over.
+fn with_extension(named: String) -> PathBuf {
+    let mut candidates = ["", ".config", ".conf"].into_iter().map(|extension| PathBuf::from(named.clone() + extension));
+    candidates.find(|path| path.is_file()).unwrap_or_else(|| named.clone().into())
+}
+
+fn files(main: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
+    let within = |folder: &Path, names| format!("{}/{names}", glob::Pattern::escape(&folder.to_string_lossy()));
+    let pattern = match variable("RABBITMQ_CONFIG_FILES") {
+        Some(folder) if Path::new(&folder).is_dir() => Some(within(Path::new(&folder), "*")),
+        Some(pattern) => Some(pattern),
+        None => main.map(|main| within(&main.with_file_name("conf.d"), "*.conf")),
+    };
+    let mut files = Vec::new();
+    if let Some(pattern) = &pattern {
+        let found = glob::glob(pattern).context("RABBITMQ_CONFIG_FILES is neither a folder nor a pattern")?;
+        files = found.collect::<Result<_, _>>()?;
+    }
+    // Editors, macOS and Kubernetes leave hidden files about.
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|path| !path.is_dir() && !is_hidden(path) && Some(path.as_path()) != main);
+    ensure!(files.len() <= MAX_FILES, "{} matches over {MAX_FILES} files", pattern.unwrap_or_default());
+    if let Some(named) = variable("RABBITMQ_CONFIG_FILES").filter(|_| files.is_empty() && main.is_none()) {
+        ensure!(Path::new(&named).is_dir(), "RABBITMQ_CONFIG_FILES is {named:?}, which matches no file");
+    }
+    files.sort();
+    Ok(main.map(Path::to_owned).into_iter().chain(files).collect())
+}
+
+/// Warnings of what RabbitMQ would have read.
+fn unread(main: Option<&Path>) -> impl Iterator<Item = String> {
+    let variables = VARIABLES_WITHOUT_EFFECT.split_whitespace().map(|name| format!("RABBITMQ_{name}"));
+    let files =
+        ["advanced.config", "rabbitmq-env.conf"].into_iter().filter_map(move |name| Some(main?.with_file_name(name)));
+    let files = files.filter(|path| path.is_file()).map(|path| path.display().to_string());
+    variables
+        .filter(|name| variable(name).is_some())
+        .chain(files)
+        .map(|name| format!("{name} has no effect in Leveret"))
+}
+
+/// The file that `RABBITMQ_PID_FILE` names, for as long as this lives.
+pub struct PidFile(PathBuf);
+
+impl PidFile {
+    /// Call it with the data directory locked, or a second start would take the running node's file.
+    pub fn write() -> anyhow::Result<Option<Self>> {
+        let Some(path) = variable("RABBITMQ_PID_FILE").map(PathBuf::from) else { return Ok(None) };
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| fs::write(&path, std::process::id().to_string()))
+            .with_context(|| format!("cannot write RABBITMQ_PID_FILE, {}", path.display()))?;
+        Ok(Some(Self(path)))
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        if fs::read_to_string(&self.0).is_ok_and(|pid| pid == std::process::id().to_string()) {
+            let _ = fs::remove_file(&self.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_comes_from_the_table_of_hosts() {
+        let hosts = "127.0.0.1 localhost # mq-0.old\n10.0.0.7\tmq-00.example\n10.0.0.8\tmq-0.nodes.svc\tmq-0\n";
+        assert_eq!(long_name("mq-0", hosts), "mq-0.nodes.svc");
+        assert_eq!(long_name("mq-1", hosts), "mq-1");
+    }
+}

@@ -6,6 +6,7 @@ It sends only what it is told to and reads only when asked, so it can also stall
 import contextlib
 import socket
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ FRAME_OVERHEAD_BYTES = 8
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
 CAPABILITIES = {"authentication_failure_close": True, "connection.blocked": True, "consumer_cancel_notify": True}
 PERSISTENT = b"".join(BasicProperties(delivery_mode=2).encode())
+Wrap = Callable[[socket.socket], socket.socket]  # for TLS, or a proxy's header
 
 
 def raw_frame(kind: int, channel: int, payload: bytes) -> bytes:
@@ -68,15 +70,17 @@ class Content:
 class Wire:
     """A bare socket; `Wire.opened` also logs in and opens channel 1. A hang-up raises `ConnectionError`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, wrap: Wrap | None = None) -> None:
         self._parameters = pika.URLParameters(url)
         self.socket = socket.create_connection((self._parameters.host, self._parameters.port), PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if wrap:
+            self.socket = wrap(self.socket)
         self._reader = self.socket.makefile("rb")
 
     @classmethod
-    def opened(cls, url: str, *, confirms: bool = False, heartbeat_seconds: int = 0) -> Self:
-        wire = cls(url)
+    def opened(cls, url: str, *, confirms: bool = False, heartbeat_seconds: int = 0, wrap: Wrap | None = None) -> Self:
+        wire = cls(url, wrap)
         credentials: Any = wire._parameters.credentials
         wire.greet()
         wire.log_in("PLAIN", f"\0{credentials.username}\0{credentials.password}".encode())

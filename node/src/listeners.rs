@@ -2,11 +2,15 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
 
 use anyhow::Context;
-use leveret_config::{Cluster, Config, Listener};
+use leveret_config::tls::Tls;
+use leveret_config::{Cluster, Config, Listener, NodeName};
 use leveret_engine::seam;
 use leveret_engine::uring::{self, SocketOptions};
+use leveret_server::ClientListener;
+use leveret_tls::{ClientDoor, Credentials};
 
 pub type Bound = (Box<dyn seam::Listener>, SocketAddr);
 
@@ -19,25 +23,54 @@ const PEER_OPTIONS: SocketOptions = SocketOptions {
     receive_buffer_bytes: None,
 };
 
-pub fn for_clients(config: &Config) -> anyhow::Result<Vec<Bound>> {
+#[derive(Clone)]
+pub struct Listening {
+    pub address: SocketAddr,
+    pub credentials: Option<Credentials>,
+}
+
+impl Listening {
+    pub fn announce(&self) {
+        announce(self.address, if self.credentials.is_some() { "TLS with AMQP 0-9-1" } else { "AMQP 0-9-1" });
+    }
+}
+
+/// Those of `ssl_options.*`, which serve clients and peers alike.
+pub fn credentials(tls: &Tls, name: &NodeName) -> anyhow::Result<Option<Credentials>> {
+    let peer_host = tls.between_nodes.then(|| name.host().to_owned());
+    tls.options.as_ref().map(|options| Credentials::watch_as_peer(options, peer_host)).transpose()
+}
+
+pub fn for_clients(
+    config: &Config,
+    credentials: Option<&Credentials>,
+) -> anyhow::Result<Vec<(ClientListener, Listening)>> {
     let leveret_config::TcpOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes } =
         config.tcp;
     let options = SocketOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes };
     let mut listeners = Vec::new();
-    for Listener { host, port } in &config.listeners {
-        let Some(host) = host else {
-            let everywhere = bind(None, *port, |address| uring::listen(address, options));
-            listeners.push(everywhere.with_context(|| format!("cannot listen on port {port}"))?);
-            continue;
-        };
-        let mut addresses: Vec<_> =
-            (host.as_str(), *port).to_socket_addrs().with_context(|| format!("cannot resolve {host}"))?.collect();
-        addresses.dedup();
-        for address in addresses {
-            listeners.push(uring::listen(address, options).with_context(|| format!("cannot listen on {address}"))?);
+    for (configured, credentials) in [(&config.tls.listeners, credentials), (&config.listeners, None)] {
+        let doorway = ClientDoor::new(&config.tls, credentials.cloned()).map(|door| Arc::new(door) as _);
+        for configured in configured {
+            for (listener, address) in at_each_address(configured, options)? {
+                let listening = Listening { address, credentials: credentials.cloned() };
+                listeners.push((ClientListener { listener, doorway: doorway.clone() }, listening));
+            }
         }
     }
     Ok(listeners)
+}
+
+fn at_each_address(Listener { host, port }: &Listener, options: SocketOptions) -> anyhow::Result<Vec<Bound>> {
+    let Some(host) = host else {
+        let everywhere = bind(None, *port, |address| uring::listen(address, options));
+        return Ok(vec![everywhere.with_context(|| format!("cannot listen on port {port}"))?]);
+    };
+    let mut addresses: Vec<_> =
+        (host.as_str(), *port).to_socket_addrs().with_context(|| format!("cannot resolve {host}"))?.collect();
+    addresses.dedup();
+    let listen = |address| uring::listen(address, options).with_context(|| format!("cannot listen on {address}"));
+    addresses.into_iter().map(listen).collect()
 }
 
 /// On the first free port of the range.
@@ -59,7 +92,7 @@ pub fn announce(address: SocketAddr, purpose: &str) {
 }
 
 /// No `interface` is every interface.
-fn bind<T>(interface: Option<IpAddr>, port: u16, listen: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+pub fn bind<T>(interface: Option<IpAddr>, port: u16, listen: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
     match listen((interface.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port).into()) {
         // The machine has no IPv6.
         Err(error) if interface.is_none() && error.kind() != io::ErrorKind::AddrInUse => {

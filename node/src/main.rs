@@ -1,7 +1,9 @@
 //! The `leveret` command: it parses arguments and starts things, and holds no broker logic.
 
+mod admin;
 mod allocator;
 mod cluster;
+mod configuration;
 mod control;
 mod ctl;
 mod departure;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
-use leveret_config::{Cluster, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
+use leveret_config::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
 use leveret_engine::peer::Address;
 use leveret_server::{ClusterSettings, Seed, VERSIONS};
+use leveret_tls::{Credentials, PeerDoor};
 
 use crate::listeners::{self, Bound};
 use crate::machine;
@@ -26,7 +27,11 @@ pub fn node_name(given: Option<&str>) -> anyhow::Result<NodeName> {
 }
 
 /// There is a listener only if there is a secret.
-pub fn prepare(name: &NodeName, config: &Cluster) -> anyhow::Result<(ClusterSettings, Option<Bound>)> {
+pub fn prepare(
+    name: &NodeName,
+    Config { cluster: config, tls, .. }: &Config,
+    credentials: Option<Credentials>,
+) -> anyhow::Result<(ClusterSettings, Option<Bound>)> {
     let own_entry = own_entry(name, &config.nodes)?;
     let secrets = Secrets::watch(config.secret_file.as_deref())?;
     if secrets.is_none() && config.nodes.len() > 1 {
@@ -38,6 +43,7 @@ pub fn prepare(name: &NodeName, config: &Cluster) -> anyhow::Result<(ClusterSett
         );
     }
     let listener = secrets.as_ref().map(|_| listeners::for_peers(config)).transpose()?;
+    let door = |credentials| Arc::new(PeerDoor { credentials, patience: tls.handshake_timeout }) as _;
     let settings = ClusterSettings {
         node_name: name.to_string(),
         address: listener.as_ref().map(|(_, bound)| address(name, advertised_port(own_entry, bound.port()))),
@@ -48,7 +54,7 @@ pub fn prepare(name: &NodeName, config: &Cluster) -> anyhow::Result<(ClusterSett
         balances_leaders: config.leader_locator == LeaderLocator::Balanced,
         quorum_group_size: config.quorum_group_size,
         versions: VERSIONS,
-        doorway: None,
+        doorway: credentials.filter(|_| tls.between_nodes).map(door),
     };
     Ok((settings, listener))
 }

@@ -1,54 +1,61 @@
 //! `leveret serve`: a thread for each shard, and this one to stop them.
 
 use std::io;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
 use leveret_engine::seam::Listener;
 use leveret_engine::uring::{self, DirectoryLock};
-use leveret_server::{ClientListener, Listeners, Node};
+use leveret_server::{Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::configuration::{self, Configuration, PidFile};
 use crate::control::Controls;
 use crate::departure::{self, Departures};
+use crate::listeners::Listening;
 use crate::stopping::{self, Afterwards, Event};
-use crate::{control, listeners, logging, peering, settings};
+use crate::{admin, control, listeners, logging, peering, settings};
 
-pub const DEFAULT_DATA_DIR: &str = "leveret-data";
+pub use crate::configuration::DEFAULT_DATA_DIR;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A configuration file in rabbitmq.conf syntax
+    /// A configuration file in rabbitmq.conf syntax; conf.d/*.conf beside it follow [default: $RABBITMQ_CONFIG_FILE]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the node keeps its data; made if it is missing
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
-    /// The node's name, as NAME or NAME@HOST [default: leveret@HOSTNAME]
+    /// Where the node keeps its data; made if it is missing [default: $RABBITMQ_MNESIA_DIR, or leveret-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The node's name, as NAME or NAME@HOST [default: $RABBITMQ_NODENAME, or leveret@HOSTNAME]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let (config, warnings) = options.config.as_deref().map(leveret_config::load).transpose()?.unwrap_or_default();
+    let Configuration { config, name, data_dir, files, warnings } =
+        configuration::load(options.config.as_deref(), options.data_dir.as_deref(), options.node_name.as_deref())?;
     logging::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let name = peering::node_name(options.node_name.as_deref())?;
+    files.iter().for_each(|file| tracing::info!("read {}", file.display()));
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     uring::probe()?;
-    let lock = Arc::new(DirectoryLock::acquire(&options.data_dir)?);
-    let (listeners, addresses): (Vec<_>, Vec<_>) = listeners::for_clients(&config)?.into_iter().unzip();
-    let (mut cluster, peers) = peering::prepare(&name, &config.cluster)?;
-    let departures = Arc::new(Departures::resume(options.data_dir.clone(), &mut cluster)?);
+    let lock = Arc::new(DirectoryLock::acquire(&data_dir)?);
+    let _pid_file = PidFile::write()?;
+    let credentials = listeners::credentials(&config.tls, &name)?;
+    let (clients, listening): (Vec<_>, Vec<_>) =
+        listeners::for_clients(&config, credentials.as_ref())?.into_iter().unzip();
+    let (mut cluster, peers) = peering::prepare(&name, &config, credentials)?;
+    let departures = Arc::new(Departures::resume(data_dir.clone(), &mut cluster)?);
     let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
     // At once, unlike the line for clients, which waits until the node has found its cluster.
     peer_address.inspect(|&address| listeners::announce(address, "peers"));
 
+    let admin = admin::prepare(&config, &files, &listening, peer_address)?;
+
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let settings = settings::for_server(config, options.data_dir.clone(), cluster, shards);
+    let settings = settings::for_server(config, data_dir.clone(), cluster, shards)?;
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
         "Leveret {} starts as {name} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
@@ -56,16 +63,20 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     );
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
     let (events, inbox) = mpsc::channel();
-    let controls = Controls { node: node.clone(), departures: departures.clone(), events: events.clone() };
+    let controls = admin.start(&node, |admin| Controls {
+        admin,
+        node: node.clone(),
+        departures: departures.clone(),
+        events: events.clone(),
+    })?;
     // A full disk may have no room for the socket, and clients are needed to empty it.
-    let control = control::serve(&options.data_dir, controls)
+    let control = control::serve(&data_dir, controls)
         .inspect_err(|error| tracing::error!("`leveret cluster` will not reach this node: {error:#}"));
 
     let on_ready = move || {
         departures.arrive();
-        announce(&addresses);
+        announce(&listening);
     };
-    let clients = listeners.into_iter().map(|listener| ClientListener { listener, doorway: None }).collect();
     let mut first_shard_duties = Some((Listeners { clients, peers: peer_listener }, on_ready));
     for index in 0..shards {
         let (node, lock, events, duties) = (node.clone(), lock.clone(), events.clone(), first_shard_duties.take());
@@ -94,7 +105,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
 }
 
-fn announce(addresses: &[SocketAddr]) {
-    addresses.iter().for_each(|&address| listeners::announce(address, "AMQP 0-9-1"));
+fn announce(listening: &[Listening]) {
+    listening.iter().for_each(Listening::announce);
     tracing::info!("ready");
 }

@@ -13,7 +13,12 @@ use crate::{allocator, machine};
 /// Descriptors that connections may not use up: rings, journals, and the segments that compaction reads.
 const FILES_KEPT_PER_SHARD: u64 = 64;
 
-pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSettings, shards: usize) -> Settings {
+pub fn for_server(
+    config: Config,
+    data_directory: PathBuf,
+    cluster: ClusterSettings,
+    shards: usize,
+) -> anyhow::Result<Settings> {
     let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
     let bytes = |limit| match limit {
         Limit::Relative(share) => (memory_bytes as f64 * share) as u64,
@@ -32,7 +37,7 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
         AuthBackend::OAuth => Backend::OAuth,
     };
     let leveret_config::Permissions { configure, write, read } = config.default_permissions;
-    Settings {
+    Ok(Settings {
         data_directory,
         amqp: amqp091::Settings {
             cluster_name: config.cluster_name,
@@ -78,5 +83,5 @@ pub fn for_server(config: Config, data_directory: PathBuf, cluster: ClusterSetti
         memory_limit_bytes: bytes(config.memory_high_watermark),
         disk_free_limit_bytes: bytes(config.disk_free_limit),
         release_memory: allocator::release_memory,
-    }
+    })
 }

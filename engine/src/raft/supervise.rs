@@ -131,6 +131,13 @@ impl Group {
         followers.map(|node| matched.get(&node).copied().unwrap_or(0)).min()
     }
 
+    /// How many entries its slowest follower in reach lacks. `None` unless it leads and is awake.
+    pub fn lag(&self) -> Option<u64> {
+        self.reign().filter(|_| !self.instance.is_asleep())?;
+        let last = self.log.data.borrow().last_logged.map_or(0, |last| last.index);
+        Some(self.least_matched().map_or(0, |matched| last.saturating_sub(matched)))
+    }
+
     fn may_sleep(&self) -> bool {
         let data = self.log.data.borrow();
         let has_nothing_to_send = || {

@@ -54,6 +54,32 @@ impl AddAssign<&Self> for Traffic {
     }
 }
 
+/// A histogram of the sizes of bodies.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Sizes {
+    /// Of those above the bound before and up to the bound itself. The last is for all the rest.
+    pub counts: [u64; Sizes::BOUNDS.len() + 1],
+    pub sum: u64,
+}
+
+impl Sizes {
+    /// RabbitMQ's.
+    pub const BOUNDS: [u64; 8] = [100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+
+    #[inline]
+    pub fn record(&mut self, bytes: u64) {
+        self.counts[Self::BOUNDS.iter().take_while(|bound| **bound < bytes).count()] += 1;
+        self.sum = self.sum.wrapping_add(bytes);
+    }
+}
+
+impl AddAssign<&Self> for Sizes {
+    fn add_assign(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(sum, more)| *sum += more);
+        self.sum = self.sum.wrapping_add(other.sum);
+    }
+}
+
 /// A meter's reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Flow {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use leveret_broker::Name;
-use leveret_broker::traffic::{Counter, Traffic};
+use leveret_broker::traffic::{Counter, Sizes, Traffic};
 
 const RECENT_EXCHANGES: usize = 16;
 
 #[derive(Default)]
 pub struct Usage {
     pub traffic: Traffic,
+    pub sizes: Sizes,
     /// How long a batch's confirms took, and how many those were.
     pub confirm_waits: Vec<(Duration, u64)>,
     /// An exchange may be here more than once.

@@ -87,9 +87,12 @@ fn event_of(session: &Session, happening: &Happening) -> Event {
     let of_login = |key, name: &str| with_addresses(key).text("name", name).text("connection_name", &connection);
     let in_vhost = |event: Event| event.text("vhost", session.vhost()).text("user", user).by(user);
     let of_connection = |key| {
-        let properties = session.describe(false).client_properties;
-        let event = in_vhost(with_addresses(key)).text("name", &connection);
-        event.with("client_properties", Value::Table(Table::stored(&properties)))
+        let description = session.describe(false);
+        let properties = Table::stored(&description.client_properties);
+        let event =
+            in_vhost(with_addresses(key)).text("name", &connection).text("auth_mechanism", &description.mechanism);
+        let event = event.with("client_properties", Value::Table(properties));
+        properties.get("connection_name").into_iter().fold(event, |event, name| event.with("user_provided_name", name))
     };
     let of_channel = |key, number: u16| {
         let event = in_vhost(Event::new(key)).text("name", format!("{connection} ({number})"));

@@ -32,12 +32,20 @@ pub enum Afterwards {
 
 /// One message each, with how many were ready behind it.
 pub type Taken = Vec<(Parcel, u64)>;
+/// With the number of the next ready message, if there is one.
+pub type Browsed = (Vec<Parcel>, Option<u64>);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MovedBack {
     pub moved: u64,
     /// They stay, since they name no queue that will take them.
     pub skipped: u64,
+}
+
+/// Copies it out of the block that it was cut from, and returns its weight.
+fn unpin(parcel: &mut Parcel) -> usize {
+    parcel.messages.block.bytes = parcel.messages.block.bytes.to_vec().into();
+    parcel.weight()
 }
 
 fn gone() -> Refusal {
@@ -90,9 +98,7 @@ impl Caller {
             && bytes < MAX_TAKEN_BYTES
             && let Answer::Got { mut parcel, remaining } = self.ask(queue, Request::Get).await?
         {
-            // So that it does not pin the block that it was cut from.
-            parcel.messages.block.bytes = parcel.messages.block.bytes.to_vec().into();
-            bytes += parcel.weight();
+            bytes += unpin(&mut parcel);
             taken.push((parcel, remaining));
         }
         Ok(taken)
@@ -151,17 +157,17 @@ pub async fn get(shard: Rc<Shard>, queue: QueueId, count: u64, afterwards: After
     caller.leave(queue, taken).await
 }
 
-pub async fn browse(shard: Rc<Shard>, queue: QueueId, mut from: u64, mut count: u64) -> Result<Vec<Parcel>, Refusal> {
+pub async fn browse(shard: Rc<Shard>, queue: QueueId, mut from: u64, mut count: u64) -> Result<Browsed, Refusal> {
     let (caller, mut parcels, mut bytes) = (Caller::new(&shard), Vec::new(), 0);
-    while count > 0
-        && bytes < MAX_TAKEN_BYTES
-        && let Answer::Browsed(Some(parcel)) = caller.ask(queue, Request::Browse { from, count }).await?
-    {
-        (from, bytes) = (parcel.messages.numbers().end, bytes + parcel.weight());
+    while let Answer::Browsed(Some(mut parcel)) = caller.ask(queue, Request::Browse { from, count }).await? {
+        if count == 0 || bytes >= MAX_TAKEN_BYTES {
+            return Ok((parcels, Some(parcel.messages.first)));
+        }
+        (from, bytes) = (parcel.messages.numbers().end, bytes + unpin(&mut parcel));
         count = count.saturating_sub(parcel.messages.block.count.into());
         parcels.push(parcel);
     }
-    Ok(parcels)
+    Ok((parcels, None))
 }
 
 /// The queue that the letter last died in, and the letter as a message for that queue alone.

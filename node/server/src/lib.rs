@@ -27,7 +27,7 @@ mod shard;
 mod tally;
 
 pub use doorway::{ClientListener, Doorway, PeerDoorway};
-pub use handling::{Afterwards, MovedBack, Taken};
+pub use handling::{Afterwards, Browsed, MovedBack, Taken};
 pub use mesh::read_message;
 pub use node::{Listeners, Node, NodeError};
 pub use settings::{ClusterSettings, FirstStart, Seed, Settings, TokenAuthority, VERSIONS};

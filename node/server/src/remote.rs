@@ -8,13 +8,13 @@ use futures_channel::oneshot;
 use leveret_broker::access::Principal;
 use leveret_broker::event::Event;
 use leveret_broker::metadata::{Command, Metadata, Provision, QueueId, Vhost};
-use leveret_broker::queue::{Answer, Parcel, Request};
+use leveret_broker::queue::{Answer, Request};
 use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam;
 
 use crate::Settings;
 use crate::caller::Caller;
-use crate::handling::{self, Afterwards, MovedBack, Taken};
+use crate::handling::{self, Afterwards, Browsed, MovedBack, Taken};
 use crate::inspection::{self, Findings, Health, Inquiry, Process};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError};
 use crate::operations::{self, Operation, Outcome};
@@ -133,7 +133,7 @@ impl Node {
         self.run(move |shard| handling::get(shard, queue, count, afterwards)).await
     }
 
-    pub async fn browse(&self, queue: QueueId, from: u64, count: u64) -> Result<Vec<Parcel>, Refusal> {
+    pub async fn browse(&self, queue: QueueId, from: u64, count: u64) -> Result<Browsed, Refusal> {
         self.run(move |shard| handling::browse(shard, queue, from, count)).await
     }
 

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use leveret_broker::Name;
 use leveret_broker::metadata::Metadata;
-use leveret_broker::traffic::Meter;
+use leveret_broker::traffic::{Meter, Sizes};
 use leveret_engine::Histogram;
 use leveret_protocols::Usage;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,7 @@ pub struct VhostTally {
 pub struct Tally {
     pub churn: Churn,
     pub meter: Meter,
+    pub sizes: Sizes,
     pub vhosts: BTreeMap<Name, VhostTally>,
     /// From a batch's leaving its channel to its being stored; and from an entry's proposal to its commit.
     pub confirms: Histogram,
@@ -60,6 +61,7 @@ impl Tally {
     /// Empties `usage`. Before a client is in a vhost, it counts only in the totals.
     pub fn take(&mut self, vhost: Option<&Name>, usage: &mut Usage, now_ms: u64) {
         usage.confirm_waits.drain(..).for_each(|(wait, count)| self.confirms.record(wait, count));
+        self.sizes += &std::mem::take(&mut usage.sizes);
         let traffic = std::mem::take(&mut usage.traffic);
         self.meter.add(now_ms, &traffic);
         let Some(vhost) = vhost else { return usage.by_exchange.clear() };

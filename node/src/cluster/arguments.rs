@@ -122,7 +122,7 @@ impl Membership {
     }
 }
 
-fn peer_address(text: &str) -> Result<Address, &'static str> {
+pub fn peer_address(text: &str) -> Result<Address, &'static str> {
     let named = if text.contains('@') { text.to_owned() } else { format!("any@{text}") };
     let at = |name: &str, port| Some(Address { host: name.parse::<NodeName>().ok()?.host().to_owned(), port });
     // All of a bare IPv6 address is the host, so a port after one needs brackets.

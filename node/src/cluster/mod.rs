@@ -1,6 +1,6 @@
 //! `leveret cluster`: asks a running node through its control socket, and prints the answer. It touches no data.
 
-mod arguments;
+pub mod arguments;
 mod changes;
 mod losses;
 pub mod output;

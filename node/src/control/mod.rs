@@ -2,6 +2,7 @@
 
 mod client;
 mod folder;
+mod over_http;
 mod protocol;
 mod requests;
 mod server;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
+use leveret_admin::Admin;
 use leveret_server::Node;
 use leveret_server::operations::{Operation, Outcome};
 
@@ -9,7 +10,9 @@ use super::protocol::{Request, Response};
 use crate::departure::{Departures, Destination};
 use crate::stopping::Event;
 
+#[derive(Clone)]
 pub struct Controls {
+    pub admin: Admin,
     pub node: Arc<Node>,
     pub departures: Arc<Departures>,
     pub events: mpsc::Sender<Event>,

@@ -37,7 +37,7 @@ async fn fill(node: &Node, mut page: Page<'_>) -> Result<String, Refusal> {
         queues: if page.wants_any(&queues::FAMILIES) { Queues::All } else { Queues::None },
         connections: wants_each(&clients::FAMILIES).then(Selector::default),
         channels: wants_each(&clients::CHANNEL_FAMILIES),
-        close: None,
+        ..Inquiry::default()
     };
     let (findings, metadata) = (node.inspect_node(inquiry).await?, node.metadata());
     node::write(&mut page, node.settings(), &metadata, &findings);

@@ -1,8 +1,10 @@
 //! The events that tell of changes to the metadata. None holds a password or a parameter's value, which may be one.
 
-use super::{Author, Binding, Change, Command, Destination, Limit, Metadata, Provision, QueueDefinition};
+use super::{Author, Binding, Change, Command, Limit, Metadata, Provision, QueueDefinition};
 use crate::event::Event;
 use crate::message::{Table, Value};
+
+const APPLY_TO: [&str; 6] = ["all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams"];
 
 fn table(fields: &[u8]) -> Value<'_> {
     Value::Table(Table::stored(fields))
@@ -13,7 +15,7 @@ impl Command {
     pub fn events(&self, before: &Metadata) -> Vec<Event> {
         match self {
             Self::Change { vhost, change } => change.event(vhost).into_iter().collect(),
-            Self::Provide(provisions) => provisions.iter().filter_map(|provision| provision.event(before)).collect(),
+            Self::Provide(provisions) => provisions.iter().flat_map(|provision| provision.events(before)).collect(),
             Self::Found { .. } | Self::Cluster(_) | Self::Disconnected { .. } => Vec::new(),
         }
     }
@@ -21,7 +23,10 @@ impl Command {
 
 impl QueueDefinition {
     pub fn event(&self, key: &'static str, vhost: &str) -> Event {
-        let event = Event::new(key).text("name", &self.name).text("vhost", vhost).text("type", self.kind.name());
+        let event = Event::new(key)
+            .text("name", &self.name)
+            .text("vhost", vhost)
+            .text("type", format!("rabbit_{}_queue", self.kind.name()));
         let event = event.with("durable", Value::Bool(self.durable)).with("auto_delete", Value::Bool(self.auto_delete));
         event.with("exclusive", Value::Bool(self.owner.is_some())).with("arguments", table(&self.arguments))
     }
@@ -29,10 +34,7 @@ impl QueueDefinition {
 
 impl Binding {
     fn event(&self, key: &'static str) -> Event {
-        let (kind, destination) = match &self.destination {
-            Destination::Queue(name) => ("queue", name),
-            Destination::Exchange(name) => ("exchange", name),
-        };
+        let (kind, destination) = self.destination.kind_and_name();
         let event = Event::new(key).text("source_name", &self.source).text("source_kind", "exchange");
         let event = event.text("destination_name", destination).text("destination_kind", kind);
         event.with("routing_key", Value::Text(&self.key)).with("arguments", table(&self.arguments))
@@ -59,28 +61,31 @@ impl Change {
             Self::Unbind(binding) => binding.event("binding.deleted"),
             Self::SetPolicy(author, policy) => of_policy("policy.set", author, &policy.name)
                 .text("pattern", &policy.pattern)
+                .text("apply-to", APPLY_TO[policy.apply_to as usize])
                 .with("priority", Value::Integer(policy.priority))
                 .with("definition", table(&policy.definition)),
-            Self::ClearPolicy(author, name) => of_policy("policy.cleared", author, name),
+            Self::ClearPolicy(author @ Author::User, name) => of_policy("policy.cleared", author, name),
+            Self::ClearPolicy(author, name) => of_policy("operator.policy.cleared", author, name),
         };
         Some(event.text("vhost", vhost))
     }
 }
 
 impl Provision {
-    fn event(&self, before: &Metadata) -> Option<Event> {
+    fn events(&self, before: &Metadata) -> Vec<Event> {
         let either = |is_set: bool, set, cleared| Event::new(if is_set { set } else { cleared });
         let parameter = |is_set, component: &str, name: &str| {
             either(is_set, "parameter.set", "parameter.cleared").text("component", component).text("name", name)
         };
-        Some(match self {
+        vec![match self {
             Self::PutUser(user) => {
-                let event = match before.user(&user.name) {
-                    None => Event::new("user.created"),
-                    Some(old) if old.password == user.password => Event::new("user.tags.set"),
-                    Some(_) => either(user.password.is_set(), "user.password.changed", "user.password.cleared"),
+                let first = match before.user(&user.name) {
+                    None => Some(Event::new("user.created")),
+                    Some(old) if old.password == user.password => None,
+                    Some(_) => Some(either(user.password.is_set(), "user.password.changed", "user.password.cleared")),
                 };
-                event.text("name", &user.name).texts("tags", &user.tags)
+                let events = first.into_iter().chain([Event::new("user.tags.set").texts("tags", &user.tags)]);
+                return events.map(|event| event.text("name", &user.name)).collect();
             }
             Self::DeleteUser(name) => Event::new("user.deleted").text("name", name),
             Self::PutVhost { name, profile, .. } => {
@@ -102,17 +107,17 @@ impl Provision {
             }
             Self::Limit { limit, name, value } => {
                 let event = match Limit::OF_USERS.contains(limit) {
-                    true => either(value.is_some(), "user.limits.set", "user.limits.cleared").text("user", name),
+                    true => either(value.is_some(), "user.limits.set", "user.limits.cleared").text("username", name),
                     false => either(value.is_some(), "vhost.limits.set", "vhost.limits.cleared").text("vhost", name),
                 };
-                event.with(limit.name(), value.map_or(Value::Void, Value::Integer))
+                event.text("name", "limits").with(limit.name(), value.map_or(Value::Void, Value::Integer))
             }
             Self::Parameter { vhost, component, name, value } => {
                 parameter(value.is_some(), component, name).text("vhost", vhost)
             }
             Self::GlobalParameter { name, value } => parameter(value.is_some(), "global", name),
             Self::ClusterName(name) => parameter(name.is_some(), "global", "cluster_name"),
-            Self::Change { vhost, change } => return change.event(vhost),
-        })
+            Self::Change { vhost, change } => return change.event(vhost).into_iter().collect(),
+        }]
     }
 }

@@ -84,6 +84,10 @@ impl QueueDefinition {
         Table::stored(&self.arguments).get("x-queue-type").is_none()
     }
 
+    pub fn has_single_active_consumer(&self) -> bool {
+        Table::stored(&self.arguments).get("x-single-active-consumer") == Some(Value::Bool(true))
+    }
+
     pub fn refuse_if_hidden(&self, vhost: &str) -> Result<(), Refusal> {
         self.holds_for.as_ref().map_or(Ok(()), |exchange| {
             let queue = Resource::queue(vhost, &self.name);
@@ -262,6 +266,15 @@ impl ExchangeDefinition {
 pub enum Destination {
     Queue(Name),
     Exchange(Name),
+}
+
+impl Destination {
+    pub fn kind_and_name(&self) -> (&'static str, &Name) {
+        match self {
+            Self::Queue(name) => ("queue", name),
+            Self::Exchange(name) => ("exchange", name),
+        }
+    }
 }
 
 /// Ordered by destination first, so that all the bindings to one are neighbours.

@@ -187,7 +187,11 @@ impl Metadata {
     }
 
     pub fn limit(&self, limit: Limit, name: &Name) -> Option<u64> {
-        u64::try_from(*self.limits.get(&(limit, name.clone()))?).ok()
+        self.limit_as_set(limit, name)?.try_into().ok()
+    }
+
+    pub fn limit_as_set(&self, limit: Limit, name: &Name) -> Option<i64> {
+        self.limits.get(&(limit, name.clone())).copied()
     }
 
     pub fn global_parameters(&self) -> impl Iterator<Item = (&Name, &Arc<str>)> {

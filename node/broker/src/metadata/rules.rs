@@ -139,7 +139,7 @@ impl QueueDefinition {
             delivery_limit: sources.least("x-delivery-limit").or(has_default_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
             retry: sources.retry(),
             max_priority: sources.least("x-max-priority").unwrap_or(0) as u8,
-            has_single_active_consumer: sources.argument_first("x-single-active-consumer") == Some(Value::Bool(true)),
+            has_single_active_consumer: self.has_single_active_consumer(),
             consumer_timeout_ms: sources.least("x-consumer-timeout"),
             max_age_ms: sources.policy_first("x-max-age").and_then(interval_ms),
             segment_bytes: sources

@@ -137,6 +137,13 @@ impl Vhost {
         self.queues.values()
     }
 
+    /// Those that differ from it in their arguments at most.
+    pub fn siblings_of<'a>(&'a self, binding: &'a Binding) -> impl Iterator<Item = &'a Binding> {
+        let ends = |it: &'a Binding| (&it.destination, &it.source, &it.key);
+        let from = self.bindings.range(Binding { arguments: Bytes::new(), ..binding.clone() }..);
+        from.take_while(move |other| ends(other) == ends(binding))
+    }
+
     pub fn has_binding(&self, binding: &Binding) -> bool {
         self.bindings.contains(binding)
     }

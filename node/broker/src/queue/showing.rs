@@ -20,6 +20,17 @@ pub struct Depth {
     pub unacked_bytes: u64,
 }
 
+impl std::ops::AddAssign for Depth {
+    fn add_assign(&mut self, more: Self) {
+        self.ready += more.ready;
+        self.unacked += more.unacked;
+        self.delayed += more.delayed;
+        self.dead += more.dead;
+        self.ready_bytes += more.ready_bytes;
+        self.unacked_bytes += more.unacked_bytes;
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Figures {
     pub depth: Depth,

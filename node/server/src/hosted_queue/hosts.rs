@@ -1,6 +1,6 @@
 //! The queues that run on a shard. A queue starts running when it is first needed.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -18,6 +18,7 @@ struct Running {
     inbox: Rc<Inbox<ToQueue>>,
     group: Option<Rc<Group>>,
     queue: Rc<RefCell<Queue>>,
+    last_commit_us: Rc<Cell<u64>>,
 }
 
 #[derive(Default)]
@@ -52,6 +53,13 @@ impl Hosts {
             return (false, Figures { depth: Depth { ready: live_items, ..Depth::default() }, ..Figures::default() });
         };
         (queue.is_leading(), queue.figures(seam::wall_clock_ms(), live_items))
+    }
+
+    /// Its followers' [lag](Group::lag), and how many microseconds its latest commit took.
+    pub fn pace(&self, queue: QueueId) -> Option<(u64, u64)> {
+        let running = self.running.borrow();
+        let host = running.get(&queue)?;
+        Some((host.group.as_ref()?.lag()?, host.last_commit_us.get()))
     }
 
     pub fn look_around(&self, shard: &Rc<Shard>, queue: QueueId) {
@@ -113,8 +121,12 @@ impl Hosts {
             return None;
         }
         let host = Host::open(shard.clone(), home).map_err(|error| shard.fail(error)).ok()?;
-        let running =
-            Running { inbox: host.inbox.clone(), group: host.log.group().cloned(), queue: host.queue.clone() };
+        let running = Running {
+            inbox: host.inbox.clone(),
+            group: host.log.group().cloned(),
+            queue: host.queue.clone(),
+            last_commit_us: host.last_commit_us.clone(),
+        };
         self.running.borrow_mut().insert(queue, running.clone());
         shard.progress.running_queues.update(|running| running + 1);
         let shard = shard.clone();

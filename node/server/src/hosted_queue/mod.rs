@@ -5,7 +5,7 @@ mod guests;
 mod hosts;
 mod leaving;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -86,6 +86,7 @@ struct Host {
     guests: Guests,
     /// For each entry in flight, when it was proposed if it has messages.
     proposed_at: VecDeque<Option<Instant>>,
+    last_commit_us: Rc<Cell<u64>>,
     roll_call: Option<RollCall>,
     leaving: Option<Leaving>,
     settlement_timer: Option<Sleep>,
@@ -139,6 +140,7 @@ impl Host {
             outbox: Outbox::new(),
             guests: Guests::default(),
             proposed_at: VecDeque::new(),
+            last_commit_us: Rc::default(),
             roll_call: None,
             leaving: None,
             settlement_timer: None,
@@ -214,7 +216,9 @@ impl Host {
         match event {
             Event::Committed(entry) if matches!(entry.kind, EntryKind::Normal | EntryKind::Lost) => {
                 if let Some(at) = self.proposed_at.pop_front().flatten() {
-                    self.shard.tally.borrow_mut().commits.record(seam::now() - at, 1);
+                    let took = seam::now() - at;
+                    self.shard.tally.borrow_mut().commits.record(took, 1);
+                    self.last_commit_us.set(took.as_micros() as u64);
                 }
                 let command = (entry.kind == EntryKind::Normal).then_some(&entry.command[..]);
                 self.queue.borrow_mut().apply(command, entry.items.clone(), &entry.released, &mut self.outbox)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use leveret_broker::Name;
 use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::Figures;
-use leveret_broker::traffic::Flow;
+use leveret_broker::traffic::{Flow, Sizes};
 use leveret_engine::{Glance, Histogram, StoreFigures};
 use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Headcount};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub struct Inquiry {
     pub channels: bool,
     /// Closes those connections, with this reason.
     pub close: Option<String>,
+    /// That node starts counting logins afresh.
+    pub forget_logins_of: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +50,8 @@ pub struct Selector {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
     pub node: u64,
+    /// 0 until the node has found one.
+    pub cluster: u64,
     pub health: Health,
     pub process: Process,
     pub churn: Churn,
@@ -55,6 +59,7 @@ pub struct Findings {
     pub vhosts: BTreeMap<Name, Activity>,
     /// By vhost and name. Only those that have been published to.
     pub exchanges: BTreeMap<(Name, Name), Flow>,
+    pub sizes: Sizes,
     pub confirms: Histogram,
     pub commits: Histogram,
     pub storage: StoreFigures,
@@ -73,6 +78,8 @@ pub struct Activity {
 pub struct Health {
     /// Why it takes no clients, if it takes none.
     pub not_serving: Option<String>,
+    /// It has got as far as serving, whatever it does now.
+    pub has_started: bool,
     pub is_drained: bool,
     pub has_metadata_majority: bool,
     /// The other nodes that it reaches.
@@ -113,12 +120,15 @@ pub struct Listening {
     pub address: std::net::SocketAddr,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ReplicaFigures {
     pub queue: QueueId,
     pub is_leading: bool,
     pub log: Glance,
     pub figures: Figures,
+    /// These two are 0 unless it leads a group that is awake. The lag is that of its slowest follower in reach.
+    pub lag_entries: u64,
+    pub last_commit_us: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -145,6 +155,7 @@ impl Findings {
         self.total.add(&more.total);
         more.vhosts.into_iter().for_each(|(name, activity)| self.vhosts.entry(name).or_default().add(&activity));
         more.exchanges.into_iter().for_each(|(name, flow)| *self.exchanges.entry(name).or_default() += &flow);
+        self.sizes += &more.sizes;
         self.confirms += &more.confirms;
         self.commits += &more.commits;
         self.storage += &more.storage;

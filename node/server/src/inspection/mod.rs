@@ -34,8 +34,12 @@ pub(crate) async fn of_cluster(shard: Rc<Shard>, inquiry: Inquiry) -> Vec<Findin
 pub(crate) async fn of_node(shard: Rc<Shard>, inquiry: Inquiry) -> Findings {
     let ask = |index| shard.ask_shard(index, Question::ShardInquiry(inquiry.clone()));
     let reports = join_all((0..shard.node.shards()).map(ask)).await;
+    if inquiry.forget_logins_of == Some(shard.me()) {
+        shard.node.describe_process(|process| process.http_logins = (0, 0));
+    }
     let (health, process) = (health(&shard), shard.node.process());
-    let mut findings = Findings { node: shard.me(), health, process, ..Findings::default() };
+    let cluster = shard.node.founding.get().map_or(0, |founding| founding.cluster);
+    let mut findings = Findings { node: shard.me(), cluster, health, process, ..Findings::default() };
     reports.into_iter().flatten().filter_map(findings_in).for_each(|more| findings.add(more));
     findings
 }
@@ -56,6 +60,7 @@ pub(crate) fn health(shard: &Shard) -> Health {
     let disk_free_limit_bytes = node.disk_free_limit_bytes.load(Ordering::Relaxed);
     Health {
         not_serving: obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_owned()),
+        has_started: progress.is_serving.get(),
         is_drained: progress.is_off_duty.get(),
         has_metadata_majority,
         peers_up: shard.mesh.nodes_up(),
@@ -74,6 +79,10 @@ pub(crate) fn health(shard: &Shard) -> Health {
 }
 
 pub(crate) async fn of_shard(shard: &Rc<Shard>, inquiry: Inquiry) -> Findings {
+    if inquiry.forget_logins_of == Some(shard.me()) {
+        let churn = &mut shard.tally.borrow_mut().churn;
+        (churn.logins, churn.failed_logins) = (0, 0);
+    }
     let mut findings = read_tally(shard, inquiry.exchanges);
     shard.stores.borrow().values().for_each(|store| findings.storage += &store.figures());
     let queues: Vec<QueueId> = match &inquiry.queues {
@@ -110,6 +119,7 @@ fn read_tally(shard: &Shard, with_exchanges: bool) -> Findings {
         total: activity(&tally.meter),
         vhosts: tally.vhosts.iter().map(|(name, tally)| (name.clone(), activity(&tally.meter))).collect(),
         exchanges: exchanges.collect(),
+        sizes: tally.sizes,
         confirms: tally.confirms,
         commits: tally.commits,
         ..Findings::default()
@@ -119,7 +129,8 @@ fn read_tally(shard: &Shard, with_exchanges: bool) -> Findings {
 fn replica_figures(shard: &Shard, queue: QueueId) -> Option<ReplicaFigures> {
     let log = shard.stores.borrow().values().find_map(|store| store.glance(LogId(queue.0)))?;
     let (is_leading, figures) = shard.hosts.figures(queue, log.live_items);
-    Some(ReplicaFigures { queue, is_leading, log, figures })
+    let (lag_entries, last_commit_us) = is_leading.then(|| shard.hosts.pace(queue)).flatten().unwrap_or_default();
+    Some(ReplicaFigures { queue, is_leading, log, figures, lag_entries, last_commit_us })
 }
 
 fn look_at_connection(shard: &Shard, id: u64, inquiry: &Inquiry, findings: &mut Findings) {

@@ -151,6 +151,7 @@ impl Publishing {
         } else {
             Message::put_properties(&mut self.item, encoded);
         }
+        link.usage.sizes.record(body_bytes);
         self.expect_body(from, body_bytes as usize, link, cx)
     }
 

@@ -1,0 +1,23 @@
+//! The routes' handlers, by what they are about. [`crate::routes`] says who may call each.
+
+pub mod bindings;
+pub mod channels;
+pub mod cluster;
+pub mod connections;
+pub mod exchanges;
+pub mod export;
+pub mod features;
+pub mod health;
+pub mod import;
+pub mod limits;
+pub mod messages;
+pub mod nodes;
+pub mod overview;
+pub mod parameters;
+pub mod permissions;
+pub mod policies;
+mod queue_figures;
+pub mod queues;
+pub mod replicas;
+pub mod users;
+pub mod vhosts;

@@ -1,0 +1,160 @@
+//! Runtime parameters. As in RabbitMQ, a vhost's limits, operator policies and the cluster's name appear among them.
+
+use std::sync::Arc;
+
+use leveret_broker::Name;
+use leveret_broker::metadata::{Author, Change, Limit, Metadata, Provision, Vhost};
+use serde_json::{Value as Json, json};
+
+use super::{limits, policies};
+use crate::call::Call;
+use crate::reply::{self, Answer, Failure};
+use crate::tables::{Object, required};
+
+pub const LIMITS: &str = "vhost-limits";
+const OPERATOR_POLICY: &str = "operator_policy";
+const CLUSTER_NAME: &str = "cluster_name";
+/// Kept, so that definitions carry over whole. Nothing acts on them.
+const LINKS: [&str; 3] = ["shovel", "federation-upstream", "federation-upstream-set"];
+const MAX_VALUE_BYTES: usize = 1 << 20;
+
+fn parsed(value: &str) -> Json {
+    serde_json::from_str(value).unwrap_or_default()
+}
+
+fn stored(value: &Json) -> Result<Arc<str>, Failure> {
+    let text = Some(value.to_string()).filter(|text| text.len() <= MAX_VALUE_BYTES);
+    text.map(Arc::from).ok_or_else(|| Failure::bad(format!("`value` is larger than {MAX_VALUE_BYTES} bytes")))
+}
+
+pub fn to_json(metadata: &Metadata, vhost: &Vhost) -> Vec<Json> {
+    let json = |component: &str, name: &str, value: Json| json!({ "vhost": vhost.name, "component": component, "name": name, "value": value });
+    let limits = Some(limits::to_json(metadata, Limit::OF_VHOSTS, &vhost.name)).filter(|limits| !limits.is_empty());
+    let policies =
+        vhost.policies(Author::Operator).iter().map(|it| json(OPERATOR_POLICY, &it.name, policies::value_of(it)));
+    let others = vhost.parameters().map(|((component, name), value)| json(component, name, parsed(value)));
+    limits.map(|limits| json(LIMITS, "limits", limits.into())).into_iter().chain(policies).chain(others).collect()
+}
+
+pub fn globals_to_json(metadata: &Metadata) -> Vec<Json> {
+    let name = metadata.chosen_cluster_name().map(|name| json!({ "name": CLUSTER_NAME, "value": name }));
+    let others = metadata.global_parameters().map(|(name, value)| json!({ "name": name, "value": parsed(value) }));
+    name.into_iter().chain(others).collect()
+}
+
+/// No `value` clears it.
+fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Result<Vec<Provision>, Failure> {
+    let object = || value.map_or(Ok(Object::default()), |value| Object::of("`value`", value));
+    Ok(match &*component {
+        LIMITS if &*name != "limits" => return Err(Failure::bad("a vhost's limits are the parameter called 'limits'")),
+        LIMITS => {
+            let mut object = object()?;
+            Limit::OF_VHOSTS.into_iter().for_each(|limit| _ = object.0.entry(limit.name()).or_insert(Json::Null));
+            limits::from_json(Limit::OF_VHOSTS, &vhost, &object)?
+        }
+        OPERATOR_POLICY if value.is_some() => vec![policies::from_json(Author::Operator, vhost, name, &object()?)?],
+        OPERATOR_POLICY => vec![Provision::Change { vhost, change: Change::ClearPolicy(Author::Operator, name) }],
+        link if LINKS.contains(&link) => {
+            vec![Provision::Parameter { vhost, component, name, value: value.map(stored).transpose()? }]
+        }
+        other => {
+            let known = LINKS.join(", ");
+            return Err(Failure::bad(format!(
+                "unknown component '{other}'; there are {LIMITS}, {OPERATOR_POLICY}, {known}"
+            )));
+        }
+    })
+}
+
+pub fn from_json(object: &Object) -> Result<Vec<Provision>, Failure> {
+    let value = required("value", object.get("value"))?;
+    change(object.name("vhost")?, object.name("component")?, object.name("name")?, Some(value))
+}
+
+/// What whoever sets the parameter should know.
+pub fn caveat(object: &Object) -> Option<String> {
+    let component = object.text("component").ok().filter(|component| LINKS.contains(component))?;
+    Some(format!("this {component} is stored, but this release of Leveret runs no shovels or federation links"))
+}
+
+pub fn global_from_json(object: &Object) -> Result<Provision, Failure> {
+    Ok(match object.name("name")? {
+        name if &*name == CLUSTER_NAME => Provision::ClusterName(Some(object.name("value")?)),
+        name => Provision::GlobalParameter { name, value: Some(stored(required("value", object.0.get("value"))?)?) },
+    })
+}
+
+/// Those that the path leads to.
+fn found(call: &Call) -> Result<Vec<Json>, Failure> {
+    let is_meant =
+        |json: &Json| ["component", "name"].iter().all(|key| call.optional(key).is_none_or(|it| json[key] == it));
+    Ok(call.vhosts()?.into_iter().flat_map(|vhost| to_json(&call.metadata, vhost)).filter(is_meant).collect())
+}
+
+fn found_global(call: &Call) -> Option<Json> {
+    globals_to_json(&call.metadata).into_iter().find(|json| json["name"] == call.named("name"))
+}
+
+/// This is no way round the routes that only administrators may use.
+fn check_changeable(call: &Call) -> Result<(), Failure> {
+    let what = call.optional("component").unwrap_or(call.named("name"));
+    if [LIMITS, OPERATOR_POLICY, CLUSTER_NAME].contains(&what) && !call.is_administrator() {
+        return Err(Failure::refused("Not administrator user"));
+    }
+    policies::check_changeable(call, if what == OPERATOR_POLICY { Author::Operator } else { Author::User })
+}
+
+pub async fn list(call: &Call) -> Answer {
+    call.list_json(found(call)?).await
+}
+
+pub async fn get(call: &Call) -> Answer {
+    call.show_json(found(call)?.pop())
+}
+
+pub async fn put(call: &Call) -> Answer {
+    check_changeable(call)?;
+    let object = call.object()?;
+    call.provide(from_json(&object)?).await?;
+    caveat(&object).into_iter().for_each(|caveat| tracing::warn!("parameter '{}': {caveat}", call.named("name")));
+    reply::stored(!found(call)?.is_empty())
+}
+
+pub async fn delete(call: &Call) -> Answer {
+    check_changeable(call)?;
+    found(call)?.pop().ok_or_else(Failure::missing)?;
+    let [vhost, component, name] = ["vhost", "component", "name"].map(|key| call.named(key).into());
+    call.provide(change(vhost, component, name, None)?).await.and_then(|()| reply::done())
+}
+
+pub async fn list_global(call: &Call) -> Answer {
+    call.list_json(globals_to_json(&call.metadata)).await
+}
+
+pub async fn get_global(call: &Call) -> Answer {
+    call.show_json(found_global(call))
+}
+
+pub async fn put_global(call: &Call) -> Answer {
+    check_changeable(call)?;
+    call.provide([global_from_json(&call.object()?)?]).await?;
+    reply::stored(found_global(call).is_some())
+}
+
+pub async fn delete_global(call: &Call) -> Answer {
+    check_changeable(call)?;
+    found_global(call).ok_or_else(Failure::missing)?;
+    let provision = match call.named("name") {
+        CLUSTER_NAME => Provision::ClusterName(None),
+        name => Provision::GlobalParameter { name: name.into(), value: None },
+    };
+    call.provide([provision]).await.and_then(|()| reply::done())
+}
+
+pub async fn get_cluster_name(call: &Call) -> Answer {
+    reply::ok(&json!({ "name": call.cluster_name() }))
+}
+
+pub async fn put_cluster_name(call: &Call) -> Answer {
+    call.provide([Provision::ClusterName(Some(call.object()?.name("name")?))]).await.and_then(|()| reply::done())
+}

@@ -1,0 +1,80 @@
+//! Policies and, where `OPERATOR` is set, operator policies.
+
+use leveret_broker::Name;
+use leveret_broker::metadata::{ApplyTo, Author, Change, FEDERATION_KEYS, Policy, Provision};
+use serde_json::{Value as Json, json};
+
+use crate::call::Call;
+use crate::reply::{self, Answer, Failure};
+use crate::tables::{Object, required, table_to_json};
+
+const fn author(is_operator: bool) -> Author {
+    if is_operator { Author::Operator } else { Author::User }
+}
+
+/// Without its name and vhost, as an operator policy's parameter has it.
+pub fn value_of(Policy { pattern, apply_to, priority, definition, .. }: &Policy) -> Json {
+    json!({ "pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": table_to_json(definition) })
+}
+
+pub fn to_json(vhost: &Name, policy: &Policy) -> Json {
+    let mut json = value_of(policy);
+    (json["vhost"], json["name"]) = (json!(vhost), json!(policy.name));
+    json
+}
+
+pub fn from_json(author: Author, vhost: Name, name: Name, object: &Object) -> Result<Provision, Failure> {
+    let apply_to = object.get("apply-to").map_or(Ok(ApplyTo::All), |json| serde_json::from_value(json.clone()));
+    let apply_to = apply_to.map_err(|cause| Failure::bad(format!("`apply-to` is refused: {cause}")))?;
+    required("definition", object.get("definition"))?;
+    let (pattern, definition) = (object.text("pattern")?.to_owned(), object.table("definition")?);
+    let policy = Policy { name, pattern, apply_to, priority: object.integer("priority")?.unwrap_or(0), definition };
+    Ok(Provision::Change { vhost, change: Change::SetPolicy(author, policy) })
+}
+
+/// What whoever sets the policy should know.
+pub fn caveat(object: &Object) -> Option<String> {
+    let definition = object.object("definition").ok()?;
+    let key = FEDERATION_KEYS.into_iter().find(|key| definition.get(key).is_some())?;
+    Some(format!("'{key}' is stored, but this release of Leveret runs no federation links"))
+}
+
+pub fn check_changeable(call: &Call, author: Author) -> Result<(), Failure> {
+    if author == Author::User || call.state.options.http.allows_operator_policy_changes || call.by.is_operator() {
+        return Ok(());
+    }
+    let reason = "`management.restrictions.operator_policy_changes.disabled` forbids that";
+    Err(Failure::new(axum::http::StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason))
+}
+
+fn existing(call: &Call, author: Author) -> Result<Option<Json>, Failure> {
+    let vhost = call.vhost()?;
+    Ok(vhost.policies(author).get(call.named("name")).map(|policy| to_json(&vhost.name, policy)))
+}
+
+pub async fn list<const OPERATOR: bool>(call: &Call) -> Answer {
+    let mut all = Vec::new();
+    for vhost in call.vhosts()? {
+        all.extend(vhost.policies(author(OPERATOR)).iter().map(|policy| to_json(&vhost.name, policy)));
+    }
+    call.list_json(all).await
+}
+
+pub async fn get<const OPERATOR: bool>(call: &Call) -> Answer {
+    call.show_json(existing(call, author(OPERATOR))?)
+}
+
+pub async fn put<const OPERATOR: bool>(call: &Call) -> Answer {
+    check_changeable(call, author(OPERATOR))?;
+    let (object, author) = (call.object()?, author(OPERATOR));
+    call.provide([from_json(author, object.name("vhost")?, object.name("name")?, &object)?]).await?;
+    caveat(&object).into_iter().for_each(|caveat| tracing::warn!("policy '{}': {caveat}", call.named("name")));
+    reply::stored(existing(call, author)?.is_some())
+}
+
+pub async fn delete<const OPERATOR: bool>(call: &Call) -> Answer {
+    check_changeable(call, author(OPERATOR))?;
+    existing(call, author(OPERATOR))?.ok_or_else(Failure::missing)?;
+    let change = Change::ClearPolicy(author(OPERATOR), call.named("name").into());
+    call.provide([Provision::Change { vhost: call.vhost()?.name.clone(), change }]).await.and_then(|()| reply::done())
+}

@@ -1,0 +1,157 @@
+//! JSON as requests bring it, and its way to and from AMQP tables.
+
+use bytes::Bytes;
+use leveret_broker::Name;
+use leveret_broker::message::{Table, TableBuilder, Value};
+use serde_json::{Map, Value as Json};
+
+use crate::reply::Failure;
+
+/// What fits into one frame, as a client's table must.
+const MAX_TABLE_BYTES: usize = 128 << 10;
+const MAX_NAME_BYTES: usize = 255;
+
+pub fn table_to_json(fields: &[u8]) -> Map<String, Json> {
+    Table::stored(fields).fields().map(|(name, value)| (text(name), value_to_json(value))).collect()
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn value_to_json(value: Value<'_>) -> Json {
+    match value {
+        Value::Void => Json::Null,
+        Value::Bool(truth) => truth.into(),
+        Value::Integer(integer) => integer.into(),
+        Value::Float(float) => float.into(),
+        Value::Decimal { scale, value } => (f64::from(value) / 10_f64.powi(scale.into())).into(),
+        Value::Timestamp(seconds) => seconds.into(),
+        Value::Text(bytes) | Value::Bytes(bytes) => text(bytes).into(),
+        Value::Array(array) => Value::elements(array).map(value_to_json).collect(),
+        Value::Table(table) => table_to_json(table.as_bytes()).into(),
+    }
+}
+
+fn with_value<T>(json: &Json, take: impl FnOnce(Value<'_>) -> T) -> Result<T, String> {
+    Ok(match json {
+        Json::Null => take(Value::Void),
+        Json::Bool(truth) => take(Value::Bool(*truth)),
+        Json::Number(number) => {
+            take(number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Integer))
+        }
+        Json::String(text) => take(Value::Text(text.as_bytes())),
+        Json::Array(elements) => {
+            let encoded = elements.iter().map(|element| with_value(element, encode_element));
+            take(Value::Array(&encoded.collect::<Result<Vec<_>, _>>()?.concat()))
+        }
+        Json::Object(fields) => take(Value::Table(build_table(fields)?.table())),
+    })
+}
+
+fn encode_element(value: Value<'_>) -> Vec<u8> {
+    Value::array_of([value])
+}
+
+fn build_table(fields: &Map<String, Json>) -> Result<TableBuilder, String> {
+    fields.iter().try_fold(TableBuilder::default(), |table, (name, json)| match name.len() {
+        ..=MAX_NAME_BYTES => with_value(json, |value| table.with(name, value)),
+        _ => Err(format!("a key is longer than {MAX_NAME_BYTES} bytes")),
+    })
+}
+
+/// The result is in order of name.
+pub fn json_to_table(fields: &Map<String, Json>) -> Result<Bytes, String> {
+    let built = build_table(fields)?;
+    if built.table().as_bytes().len() > MAX_TABLE_BYTES {
+        return Err(format!("it is larger than {MAX_TABLE_BYTES} bytes"));
+    }
+    Table::parse(built.table().as_bytes()).map(Table::sorted).map_err(|cause| cause.to_string())
+}
+
+/// A request's body, or an entry of a definitions file. A `null` counts as left out.
+#[derive(Clone, Debug, Default)]
+pub struct Object(pub Map<String, Json>);
+
+fn wrong(key: &str, expected: &str) -> Failure {
+    Failure::bad(format!("`{key}` must be {expected}"))
+}
+
+pub fn required<T>(key: &str, value: Option<T>) -> Result<T, Failure> {
+    value.ok_or_else(|| Failure::bad(format!("`{key}` is missing")))
+}
+
+impl Object {
+    /// Nothing at all is an empty object.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        if bytes.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        let json = serde_json::from_slice(bytes).map_err(|cause| Failure::bad(format!("not valid JSON: {cause}")))?;
+        Self::of("the document", &json)
+    }
+
+    /// Erlang writes an empty object as an empty list.
+    pub fn of(what: &str, json: &Json) -> Result<Self, Failure> {
+        match json {
+            Json::Object(fields) => Ok(Self(fields.clone())),
+            Json::Array(elements) if elements.is_empty() => Ok(Self::default()),
+            _ => Err(Failure::bad(format!("{what} must be a JSON object"))),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.0.get(key).filter(|json| !json.is_null())
+    }
+
+    pub fn object(&self, key: &str) -> Result<Self, Failure> {
+        self.get(key).map_or(Ok(Self::default()), |json| Self::of(&format!("`{key}`"), json))
+    }
+
+    pub fn table(&self, key: &str) -> Result<Bytes, Failure> {
+        json_to_table(&self.object(key)?.0).map_err(|why| Failure::bad(format!("`{key}` is refused: {why}")))
+    }
+
+    pub fn optional_text(&self, key: &str) -> Result<Option<&str>, Failure> {
+        self.get(key).map(|json| json.as_str().ok_or_else(|| wrong(key, "a string"))).transpose()
+    }
+
+    pub fn text(&self, key: &str) -> Result<&str, Failure> {
+        required(key, self.optional_text(key)?)
+    }
+
+    /// What AMQP can carry as a name or a routing key.
+    pub fn short_text(&self, key: &str) -> Result<Option<&str>, Failure> {
+        match self.optional_text(key)? {
+            Some(text) if text.len() > MAX_NAME_BYTES => Err(wrong(key, "no longer than 255 bytes")),
+            text => Ok(text),
+        }
+    }
+
+    pub fn name(&self, key: &str) -> Result<Name, Failure> {
+        required(key, self.short_text(key)?.filter(|name| !name.is_empty())).map(Name::from)
+    }
+
+    /// Forms send these two as strings.
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, Failure> {
+        let read = |json: &Json| json.as_bool().or_else(|| json.as_str()?.parse().ok());
+        self.get(key).map(|json| read(json).ok_or_else(|| wrong(key, "true or false"))).transpose()
+    }
+
+    pub fn integer<T: TryFrom<i64>>(&self, key: &str) -> Result<Option<T>, Failure> {
+        let read = |json: &Json| json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok();
+        self.get(key).map(|json| read(json).ok_or_else(|| wrong(key, "a whole number within its range"))).transpose()
+    }
+
+    /// A list of strings, or one string with commas.
+    pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Failure> {
+        let texts: Option<Vec<&str>> = match self.get(key) {
+            None => return Ok(None),
+            Some(Json::String(text)) => Some(text.split(',').map(str::trim).collect()),
+            Some(other) => other.as_array().and_then(|elements| elements.iter().map(Json::as_str).collect()),
+        };
+        let texts = texts.ok_or_else(|| wrong(key, "a list of strings"))?;
+        Ok(Some(texts.into_iter().filter(|text| !text.is_empty()).map(str::to_owned).collect()))
+    }
+}

@@ -75,7 +75,7 @@ pub fn for_server(
             },
         },
         cluster,
-        tokens: None,
+        tokens: config.oauth.map(leveret_oauth::start).transpose()?,
         awaits_definitions: config.definitions.is_some(),
         starts_paused: false,
         max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),

@@ -60,10 +60,6 @@ pub fn load_all(paths: &[PathBuf], node_name: &str) -> Result<(Config, Vec<Warni
     parse_all(&files, &|name| std::env::var(name).ok(), node_name)
 }
 
-pub fn load(path: &Path) -> Result<(Config, Vec<Warning>), Errors> {
-    load_all(&[path.to_owned()], "leveret")
-}
-
 fn parse_all(
     files: &[(String, String)],
     environment: &dyn Fn(&str) -> Option<String>,

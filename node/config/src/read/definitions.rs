@@ -27,6 +27,10 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     for other in paths.iter().filter(|other| other.value != first.value) {
         settings.reject(other, &format!("and `{}` name different paths; put the files in one folder", first.key));
     }
+    let default_user = ["default_user", "default_pass", "default_user_tags.*", "default_permissions.*"];
+    if let Some(line) = default_user.into_iter().find_map(|pattern| settings.first(pattern)) {
+        settings.overruled(&line, "definitions take the place of the default user; put the user among them");
+    }
     let skip_if_unchanged = skip.is_some_and(|skip| skip.value);
     config.definitions = Some(Definitions { path: first.value.clone(), skip_if_unchanged });
 }

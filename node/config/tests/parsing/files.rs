@@ -1,9 +1,9 @@
-use leveret_config::{Config, Errors, MAX_FILE_BYTES, load};
+use leveret_config::{Config, Errors, MAX_FILE_BYTES, load_all};
 
 fn load_bytes(bytes: &[u8]) -> Result<Config, Errors> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    load(file.path()).map(|(config, _)| config)
+    load_all(&[file.path().into()], "a@db1").map(|(config, _)| config)
 }
 
 #[test]
@@ -12,9 +12,25 @@ fn a_loaded_file_sees_the_process_environment() {
 }
 
 #[test]
+fn a_later_file_overrides_quietly_and_messages_name_the_right_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let load = |texts: [&str; 3]| {
+        let paths = ["a", "b", "c"].map(|name| directory.path().join(name));
+        paths.iter().zip(texts).for_each(|(path, text)| std::fs::write(path, text).unwrap());
+        load_all(&paths, "a@db1").map_err(|errors| errors.to_string().replace(directory.path().to_str().unwrap(), ""))
+    };
+    let (config, warnings) = load(["heartbeat = $(UNSET)\ncluster_name = $(heartbeat)", "", "heartbeat = 7"]).unwrap();
+    assert_eq!((config.heartbeat_seconds, config.cluster_name.unwrap().as_str(), warnings), (7, "7", vec![]));
+    assert_eq!(
+        load(["\nlisteners.tcp.a = 1", "", "listeners.tcp.b = 1\n"]).unwrap_err(),
+        "/c line 1: `listeners.tcp.b` repeats the address of /a line 2"
+    );
+}
+
+#[test]
 fn a_missing_file_is_named() {
     let directory = tempfile::tempdir().unwrap();
-    let errors = load(&directory.path().join("absent.conf")).unwrap_err();
+    let errors = load_all(&[directory.path().join("absent.conf")], "a@db1").unwrap_err();
     assert!(errors.to_string().contains("absent.conf: cannot read the file"), "{errors}");
 }
 

@@ -1,8 +1,10 @@
 use std::time::Duration;
 
+use leveret_config::http::{Endpoint, Http};
+use leveret_config::oauth::{KeyServer, OAuth};
 use leveret_config::{
-    Cluster, Config, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging, Mechanism,
-    PasswordHashing, QueueType, TcpOptions,
+    AuthBackend, Cluster, Config, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging, Mechanism,
+    PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule, TcpOptions,
 };
 
 use crate::{clean, refused, warned};
@@ -35,6 +37,28 @@ fn every_supported_key_reaches_its_field() {
         default_pass: "s3#cret".into(),
         default_vhost: "café".into(),
         default_user_tags: vec!["monitoring".into()],
+        default_permissions: Permissions { configure: "^$".into(), write: "^w".into(), read: "^r".into() },
+        event_vhost: "audit".into(),
+        auth_backends: vec![AuthBackend::Internal, AuthBackend::OAuth],
+        oauth: Some(OAuth {
+            resource_server_id: "mq".into(),
+            verifies_audience: false,
+            scope_prefix: "api://".into(),
+            additional_scopes: vec!["roles".into(), "realm.roles".into()],
+            scope_aliases: [("a".into(), vec!["b".into(), "c".into()]), ("d:e".into(), vec!["f".into()])].into(),
+            username_claims: vec!["email".into(), "sub".into(), "client_id".into()],
+            algorithms: vec!["ES256"],
+            default_key: "k.1".into(),
+            signing_keys: [("k.1".into(), "key.pem".into())].into(),
+            key_server: Some(KeyServer {
+                url: "https://id.example/realm/discover".into(),
+                is_discovery: true,
+                discovery_parameters: vec![("appid".into(), "7".into())],
+                verifies_peer: false,
+                authorities_file: Some("ca.pem".into()),
+            }),
+        }),
+        password_rule: PasswordRule { min_length: Some(12), pattern: None },
         loopback_users: vec!["ada".into()],
         auth_mechanisms: vec![Mechanism::Anonymous, Mechanism::Plain],
         anonymous_login: Some(("visitor".into(), "welcome".into())),
@@ -48,6 +72,13 @@ fn every_supported_key_reaches_its_field() {
         log: Logging {
             console: Some(LogOutput { level: LogLevel::Warning, json: true }),
             file: Some(("/var/log/leveret/node.log".into(), LogOutput { level: LogLevel::Debug, json: false })),
+            console_is_stdout: true,
+            uses_colours: false,
+            rotation: Rotation {
+                max_bytes: Some(10_000_000),
+                schedule: Some(Schedule { day_of_month: None, day_of_week: Some(5), hour: Some(16), minute: 30 }),
+                count: 9,
+            },
         },
         shards: Some(4),
         journal_max_bytes: 1 << 30,
@@ -63,6 +94,29 @@ fn every_supported_key_reaches_its_field() {
             leader_locator: LeaderLocator::Balanced,
             quorum_group_size: 5,
         },
+        http: Http {
+            management: Endpoint {
+                interface: Some([127, 0, 0, 1].into()),
+                port: 8080,
+                is_configured: true,
+                is_disabled: false,
+                idle_timeout: Duration::from_secs(5),
+            },
+            prometheus: Endpoint { is_disabled: true, ..Http::default().prometheus },
+            path_prefix: "/mq".into(),
+            max_body_bytes: 1_000_000,
+            allowed_origins: vec!["https://ops.example".into()],
+            preflight_max_age_seconds: 60,
+            headers: vec![("x-frame-options", "SAMEORIGIN".into())],
+            login_timeout: Duration::from_secs(600),
+            takes_basic_auth: false,
+            allows_operator_policy_changes: false,
+            allows_replica_changes: false,
+            metrics_path: "/figures".into(),
+            metrics_per_object: true,
+            metrics_need_login: true,
+        },
+        ..Config::default()
     };
     assert_eq!(clean(include_str!("every_key.conf")), expected);
 }
@@ -159,8 +213,25 @@ fn a_log_directory_alone_turns_the_file_on() {
 }
 
 #[test]
+fn a_rotation_date_is_read_as_newsyslog_writes_it() {
+    for (text, day_of_month, day_of_week, hour, minute) in [
+        ("$D0", None, None, Some(0), 0),
+        ("$H15", None, None, None, 15),
+        ("$W0", None, Some(0), Some(0), 0),
+        ("$mLd23", Some(31), None, Some(23), 0),
+    ] {
+        let rotation = clean(&format!("log.file = a\nlog.file.rotation.date = {text}")).log.rotation;
+        assert_eq!(rotation.schedule, Some(Schedule { day_of_month, day_of_week, hour, minute }));
+    }
+    for text in ["daily", "$", "$D24", "$W7", "$M0", "$M1W1", "$D0x", "$D99999999999"] {
+        refused(&format!("log.file = a\nlog.file.rotation.date = {text}"), "a time such as `$D0`");
+    }
+}
+
+#[test]
 fn settings_for_a_log_that_is_off_draw_a_warning() {
     warned("log.file.level = debug", "`log.file` names no file");
+    warned("log.file.rotation.size = 1MB", "`log.file` names no file");
     warned("log.dir = logs\nlog.file = false", "`log.file` names no file");
     warned("log.dir = logs\nlog.file = /var/node.log", "absolute path");
     assert_eq!(warned("log.console = false", "nothing is logged").log.console, None);

@@ -1,11 +1,14 @@
 //! The crate as the node uses it: text in; a configuration and warnings, or errors, out.
 
+mod access;
 mod any_input;
 mod cluster;
 mod files;
 mod keys;
 mod syntax;
+mod tls;
 mod unsupported;
+mod variables;
 
 use leveret_config::{Config, Errors, Warning};
 

@@ -45,17 +45,14 @@ fn a_rabbitmq_key_without_effect_is_a_warning() {
 #[test]
 fn asking_for_protection_that_is_missing_is_an_error() {
     for (line, cause) in [
-        ("listeners.ssl.default = 5671", "TLS"),
-        ("ssl_options.verify = verify_peer", "TLS"),
+        ("trust_store.directory = trusted", "trusted certificates"),
         ("stream.listeners.ssl.1 = 5551", "TLS"),
-        ("management.ssl.port = 15671", "TLS"),
-        ("management.listener.ssl = true", "TLS"),
+        ("management.oauth_enabled = true", "set it to `false`"),
         ("auth_backends.1.authz = ldap", "`internal` or `oauth2`"),
         ("auth_ldap.port = 389", "authentication backend"),
         ("auth_oauth2.resource_server_type = x", "rich authorization"),
         ("default_users.ada.password = x", "further users"),
         ("definitions.import_backend = https", "`local_filesystem`"),
-        ("proxy_protocol = true", "PROXY"),
         ("default_pass = encrypted:abc", "cannot decrypt"),
     ] {
         refused(line, cause);
@@ -64,7 +61,6 @@ fn asking_for_protection_that_is_missing_is_an_error() {
 
 #[test]
 fn asking_for_what_leveret_does_anyway_is_accepted() {
-    let text =
-        "listeners.ssl = none\nauth_backends.1 = internal\ndefault_permissions.read = .*\nproxy_protocol = false";
+    let text = "mqtt.listeners.ssl = none\nmanagement.oauth_enabled = false\nstomp.ssl_cert_login = FALSE";
     assert_eq!(clean(text), Config::default());
 }

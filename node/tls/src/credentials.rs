@@ -55,7 +55,7 @@ pub fn load(options: &Options, peer_host: Option<&str>) -> anyhow::Result<Loaded
         expiries.extend(ends.filter_map(|unix_seconds| Some(Expiry { key, file: file?.clone(), unix_seconds })));
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which the docs say")]
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let mut provider = ring::default_provider();
     let suite = |number: &u16| ring::ALL_CIPHER_SUITES.iter().find(|suite| u16::from(suite.suite()) == *number);
     provider.cipher_suites = options.cipher_suites.iter().filter_map(suite).copied().collect();
@@ -148,7 +148,8 @@ fn revocation_lists(options: &Options) -> anyhow::Result<Vec<CertificateRevocati
     for file in revocation_files(options)? {
         for der in pem::revocation_lists(&file).with_context(|| file.display().to_string())? {
             let list = CertificateList::<Raw>::from_der(&der);
-            let list = list.with_context(|| format!("{} is not a revocation list", file.display()))?;
+            let list =
+                list.with_context(|| format!("{} is not a revocation list of X.509 version 2", file.display()))?;
             lists.push((list.tbs_cert_list.this_update.to_unix_duration(), der));
         }
     }

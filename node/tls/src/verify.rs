@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use leveret_config::tls::{Demand, Options};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -19,7 +20,7 @@ pub struct Trust<'a> {
 }
 
 /// The two builders share these methods, but no trait.
-macro_rules! with_revocation {
+macro_rules! build {
     ($builder:expr, $trust:expr) => {{
         let mut builder = $builder.with_crls($trust.revocation_lists.clone());
         if let Some(check) = &$trust.options.revocation {
@@ -29,7 +30,7 @@ macro_rules! with_revocation {
                 false => builder.allow_unknown_revocation_status(),
             };
         }
-        builder
+        builder.build().with_context(|| format!("cannot use a list in `{}.crl_sources`", $trust.options.prefix))
     }};
 }
 
@@ -41,12 +42,12 @@ impl Trust<'_> {
             Demand::Optional => builder.allow_unauthenticated(),
             Demand::Required => builder,
         };
-        Ok(Arc::new(Shallow { inner: with_revocation!(builder, self).build()?, depth: self.options.depth }))
+        Ok(Arc::new(Shallow { inner: build!(builder, self)?, depth: self.options.depth }))
     }
 
     pub fn of_servers(&self) -> anyhow::Result<Arc<dyn ServerCertVerifier>> {
         let builder = WebPkiServerVerifier::builder_with_provider(self.roots.clone(), self.provider.clone());
-        let inner: Arc<dyn ServerCertVerifier> = with_revocation!(builder, self).build()?;
+        let inner: Arc<dyn ServerCertVerifier> = build!(builder, self)?;
         Ok(Arc::new(Shallow { inner, depth: self.options.depth }))
     }
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod allocator;
 mod cluster;
+mod completions;
 mod configuration;
 mod control;
 mod ctl;
@@ -20,7 +21,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// A message broker for RabbitMQ's clients, built on an io_uring log.
 #[derive(Parser)]
@@ -36,21 +37,27 @@ enum Command {
     Serve(serve::Options),
     /// Look at or change the cluster, through a node that runs on this machine
     Cluster(cluster::Options),
-    /// Set policies and defaults, with the verbs and flags of rabbitmqctl
-    Ctl(ctl::Options),
     /// Look into a data directory or one of its files, without changing anything
     #[command(subcommand)]
     Segment(segment::Command),
     /// Measure a disk or an AMQP broker
     #[command(subcommand)]
     Bench(leveret_benches::Command),
+    /// Print a script that has a shell complete this program's commands
+    Completions(completions::Options),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    if let Some(code) = ctl::run_if_named() {
+        return code;
+    }
+    // The tools parse their own arguments, and are here for the help and the completions.
+    let mut grammar = Arguments::command().subcommands(ctl::TOOLS.iter().map(ctl::Tool::command));
+    let arguments = Arguments::from_arg_matches(&grammar.get_matches_mut()).unwrap_or_else(|error| error.exit());
+    let outcome = match arguments.command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
         Command::Cluster(options) => Ok(cluster::run(options)),
-        Command::Ctl(options) => Ok(ctl::run(options)),
+        Command::Completions(options) => completions::print(&options, grammar).map(|()| ExitCode::SUCCESS),
         Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };

@@ -18,8 +18,6 @@ use crate::listeners::Listening;
 use crate::stopping::{self, Afterwards, Event};
 use crate::{admin, control, listeners, logging, peering, settings};
 
-pub use crate::configuration::DEFAULT_DATA_DIR;
-
 #[derive(clap::Args)]
 pub struct Options {
     /// A configuration file in rabbitmq.conf syntax; conf.d/*.conf beside it follow [default: $RABBITMQ_CONFIG_FILE]
@@ -55,7 +53,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let admin = admin::prepare(&config, &files, &listening, peer_address)?;
 
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let settings = settings::for_server(config, data_dir.clone(), cluster, shards)?;
+    let mut settings = settings::for_server(config, data_dir.clone(), cluster, shards)?;
+    settings.starts_paused = departures.is_paused();
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
         "Leveret {} starts as {name} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
@@ -64,6 +63,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
     let (events, inbox) = mpsc::channel();
     let controls = admin.start(&node, |admin| Controls {
+        name: name.to_string(),
         admin,
         node: node.clone(),
         departures: departures.clone(),

@@ -14,6 +14,7 @@ const SIGNAL_ECHO: Duration = Duration::from_secs(1);
 
 pub enum Event {
     Signal,
+    StopRequested,
     DepartureRecorded,
     ShardEnded(anyhow::Result<()>),
 }
@@ -28,9 +29,10 @@ pub fn forward(mut signals: Signals, events: &Sender<Event>) {
     signals.forever().filter(|signal| *signal != SIGHUP).for_each(|_| _ = events.send(Event::Signal));
 }
 
-/// A signal wins over a restart. The departure is then finished at the next start.
+/// A signal or a request to stop wins over a restart. The departure is then finished at the next start.
 pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<Afterwards> {
     let (mut running, mut signalled_at, mut deadline) = (node.shards(), None::<Instant>, None::<Instant>);
+    let mut afterwards = Afterwards::Restart;
     while running > 0 {
         let event = match deadline {
             None => events.recv()?,
@@ -53,6 +55,7 @@ pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<After
                 bail!("stopped at once by a second signal; nothing that was confirmed is lost")
             }
             Event::Signal => _ = signalled_at.get_or_insert_with(Instant::now),
+            Event::StopRequested => afterwards = Afterwards::Exit,
             Event::DepartureRecorded => {}
         }
         deadline.get_or_insert_with(|| {
@@ -61,5 +64,5 @@ pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<After
             Instant::now() + STOP_TIMEOUT
         });
     }
-    Ok(if signalled_at.is_some() { Afterwards::Exit } else { Afterwards::Restart })
+    Ok(if signalled_at.is_some() { Afterwards::Exit } else { afterwards })
 }

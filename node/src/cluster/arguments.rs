@@ -1,21 +1,18 @@
 //! The command line.
 
-use std::path::PathBuf;
-
 use clap::{ArgGroup, Args, Subcommand};
 use leveret_config::{DEFAULT_PEER_PORT, NodeName};
 use leveret_engine::peer::Address;
 use leveret_server::operations::QueueName;
 
-use crate::serve::DEFAULT_DATA_DIR;
+use crate::control::Target;
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     pub(super) command: Command,
-    /// The data directory of the node to ask
-    #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA_DIR, display_order = 100)]
-    pub(super) data_dir: PathBuf,
+    #[command(flatten)]
+    pub(super) target: Target,
     /// Print one JSON document instead of text
     #[arg(long, global = true, display_order = 100)]
     pub(super) json: bool,

@@ -20,15 +20,19 @@ use output::Output;
 /// `EX_UNAVAILABLE`, as from `rabbitmq-queues check_if_node_is_quorum_critical`.
 const CRITICAL: u8 = 69;
 
-pub fn run(Options { command, data_dir, json }: Options) -> ExitCode {
+pub fn run(Options { command, target, json }: Options) -> ExitCode {
     let output = Output { is_json: json };
-    carry_out(command, &Client { data_dir }, &output).unwrap_or_else(|error| {
+    target.find(None).and_then(|client| carry_out(command, &client, &output)).unwrap_or_else(|error| {
         output.fail(&error);
         ExitCode::FAILURE
     })
 }
 
 fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Result<ExitCode> {
+    use Command::{Drain, Join, Leave, QuorumCritical, Revive};
+    if matches!(command, Join { .. } | Leave { .. } | Drain | Revive | QuorumCritical) {
+        client.ensure_named()?;
+    }
     let lists_all_queues = matches!(command, Command::Status { queues: true });
     let operation = match command {
         Command::Join { address, consent } => return Parting::Join(address).run(&consent, client, output),

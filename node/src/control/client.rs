@@ -1,6 +1,6 @@
 //! The command's end.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::thread;
@@ -11,7 +11,8 @@ use leveret_engine::peer::Address;
 use leveret_server::operations::{Operation, Outcome};
 
 use super::folder::{SocketFolder, socket_path};
-use super::protocol::{self, Request, Response};
+use super::protocol::{self, About, Reply, Request, Response};
+use super::target::trusts;
 
 /// A change takes as long as its data takes to move, but a health check must not hang on a frozen node.
 const QUESTION_PATIENCE: Duration = Duration::from_secs(60);
@@ -19,12 +20,64 @@ const RESTART_PATIENCE: Duration = Duration::from_secs(120);
 /// Between the two processes nobody listens, while the new one waits for the old one's lock and ports.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_RESPONSE_BYTES: u64 = 1 << 30;
+const OTHER_QUESTION: &str = "the node answered another question";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Silence {
+    #[error("{0}")]
+    NotRunning(String),
+    #[error("the node runs, but does not answer")]
+    TimedOut,
+}
 
 pub struct Client {
     pub data_dir: PathBuf,
+    /// The member that was named, if that is not the node that is asked.
+    pub stands_in_for: Option<String>,
+    /// Whose node it is, if the operator did not name its directory.
+    pub(super) found_owner: Option<u32>,
+    /// The operator's limit for each answer.
+    patience: Option<Duration>,
 }
 
 impl Client {
+    pub(super) fn new(data_dir: PathBuf, found_owner: Option<u32>, patience: Option<Duration>) -> Self {
+        Self { data_dir, stands_in_for: None, found_owner, patience }
+    }
+
+    /// For commands that act on the very node that was named.
+    pub fn ensure_named(&self) -> anyhow::Result<()> {
+        let Some(name) = &self.stands_in_for else { return Ok(()) };
+        bail!(Silence::NotRunning(format!(
+            "this command acts on {name} itself, which is not running here; run it on that node's machine"
+        )))
+    }
+
+    /// For commands that send secrets.
+    pub fn ensure_trusted(&self) -> anyhow::Result<()> {
+        let Some(user) = self.found_owner.filter(|user| !trusts(*user)) else { return Ok(()) };
+        bail!(
+            "the node that was found belongs to user {user}, which is no service account, and this command may hold \
+             secrets; if you trust it, pass --data-dir {}",
+            self.data_dir.display()
+        )
+    }
+
+    pub fn describe(&self) -> anyhow::Result<About> {
+        let Response::About(about) = self.ask(&Request::Describe, Some(QUESTION_PATIENCE))? else {
+            bail!(OTHER_QUESTION)
+        };
+        Ok(about)
+    }
+
+    pub fn call(&self, method: &str, path: String, body: String) -> anyhow::Result<Reply> {
+        let request = Request::Api { method: method.to_owned(), path, body };
+        let patience = (method == "GET").then_some(QUESTION_PATIENCE);
+        let Response::Api(reply) = self.ask(&request, patience)? else { bail!(OTHER_QUESTION) };
+        Ok(reply)
+    }
+
     pub fn operate(&self, operation: Operation) -> anyhow::Result<Outcome> {
         let patience = matches!(operation, Operation::Status | Operation::QuorumCritical).then_some(QUESTION_PATIENCE);
         self.ask_for_outcome(&Request::Operate(operation), patience)
@@ -32,6 +85,23 @@ impl Client {
 
     pub fn join(&self, address: Address) -> anyhow::Result<Outcome> {
         self.ask_for_outcome(&Request::Join(address), None)
+    }
+
+    pub fn pause(&self, is_paused: bool) -> anyhow::Result<()> {
+        self.ask(&Request::Pause(is_paused), None).map(drop)
+    }
+
+    pub fn reset(&self, is_forced: bool) -> anyhow::Result<()> {
+        self.ask(&Request::Reset { is_forced }, None).map(drop)
+    }
+
+    pub fn stop(&self, awaits_exit: bool) -> anyhow::Result<()> {
+        let mut stream = self.connect()?;
+        self.exchange(&stream, &Request::Stop, None)?;
+        match awaits_exit.then(|| stream.read(&mut [0])) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => bail!(Silence::TimedOut),
+            _ => Ok(()),
+        }
     }
 
     pub fn await_restart(&self) -> anyhow::Result<()> {
@@ -49,33 +119,40 @@ impl Client {
     }
 
     fn ask_for_outcome(&self, request: &Request, patience: Option<Duration>) -> anyhow::Result<Outcome> {
-        match self.ask(request, patience)? {
-            Response::Outcome(outcome) => Ok(outcome),
-            Response::Error(reason) => bail!(reason),
-            Response::IsReady(_) => bail!("the node answered another question"),
-        }
+        let Response::Outcome(outcome) = self.ask(request, patience)? else { bail!(OTHER_QUESTION) };
+        Ok(outcome)
     }
 
     fn ask(&self, request: &Request, patience: Option<Duration>) -> anyhow::Result<Response> {
-        let (stream, mut line) = (self.connect()?, Vec::new());
+        self.exchange(&self.connect()?, request, patience)
+    }
+
+    fn exchange(&self, stream: &UnixStream, request: &Request, patience: Option<Duration>) -> anyhow::Result<Response> {
+        let (patience, mut line) = (self.patience.or(patience), Vec::new());
         stream.set_read_timeout(patience)?;
+        stream.set_write_timeout(patience)?;
         // A node that refuses a request hangs up without reading it all, and its reason is still there to be read.
-        let _ = protocol::send(&stream, request);
-        match BufReader::new(&stream).read_until(b'\n', &mut line) {
-            Ok(_) if line.ends_with(b"\n") => protocol::decode(&line).map_err(|cause| anyhow!(cause)),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => bail!("the node runs, but does not answer"),
+        let _ = protocol::send(stream, request);
+        match BufReader::new(stream).take(MAX_RESPONSE_BYTES).read_until(b'\n', &mut line) {
+            Ok(_) if line.ends_with(b"\n") => match protocol::decode(&line) {
+                Ok(Response::Error(reason)) | Err(reason) => bail!(reason),
+                Ok(response) => Ok(response),
+            },
+            Ok(length) if length as u64 == MAX_RESPONSE_BYTES => bail!("the answer has over {length} bytes"),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => bail!(Silence::TimedOut),
             _ => bail!("the node stopped before it answered"),
         }
     }
 
-    fn connect(&self) -> anyhow::Result<UnixStream> {
+    pub(super) fn connect(&self) -> anyhow::Result<UnixStream> {
         let (data_dir, socket) = (self.data_dir.display(), socket_path(&self.data_dir));
-        SocketFolder::open(&self.data_dir).and_then(|folder| folder.connect()).map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                anyhow!("no node is running in {data_dir}; start one, or name its directory with --data-dir")
-            }
+        let connected = SocketFolder::open(&self.data_dir).and_then(|folder| folder.connect(self.found_owner));
+        connected.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => anyhow!(Silence::NotRunning(format!(
+                "no node is running in {data_dir}; start one, or name its directory with --data-dir"
+            ))),
             io::ErrorKind::PermissionDenied => {
-                anyhow!("cannot open {}: {cause}; run this as the user that the node runs as", socket.display())
+                anyhow!("cannot open {}: {cause}; run this with sudo, or as the node's user", socket.display())
             }
             _ => anyhow!("cannot open {}: {cause}", socket.display()),
         })

@@ -50,8 +50,23 @@ impl SocketFolder {
         Ok(listener)
     }
 
-    pub fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect_addr(&self.address()?)
+    /// Who can have put the socket there.
+    pub fn owner(&self) -> io::Result<u32> {
+        let folder = self.handle.metadata()?;
+        if folder.mode() & 0o022 == 0 {
+            Ok(folder.uid())
+        } else {
+            Err(io::Error::other("others can write to its folder"))
+        }
+    }
+
+    /// If the owner matters, the path is not followed again, since it may lead elsewhere by now.
+    pub fn connect(&self, owner: Option<u32>) -> io::Result<UnixStream> {
+        match owner {
+            None => UnixStream::connect_addr(&self.address()?),
+            Some(owner) if owner == self.owner()? => UnixStream::connect_addr(&self.address_by_handle()?),
+            Some(_) => Err(io::Error::other("its folder has changed hands")),
+        }
     }
 
     pub fn remove_socket(&self) -> io::Result<()> {
@@ -63,7 +78,10 @@ impl SocketFolder {
 
     /// An address holds only 107 bytes. A longer path is reached through the open folder.
     fn address(&self) -> io::Result<SocketAddr> {
-        SocketAddr::from_pathname(&self.socket)
-            .or_else(|_| SocketAddr::from_pathname(format!("/proc/self/fd/{}/{SOCKET}", self.handle.as_raw_fd())))
+        SocketAddr::from_pathname(&self.socket).or_else(|_| self.address_by_handle())
+    }
+
+    fn address_by_handle(&self) -> io::Result<SocketAddr> {
+        SocketAddr::from_pathname(format!("/proc/self/fd/{}/{SOCKET}", self.handle.as_raw_fd()))
     }
 }

@@ -1,12 +1,16 @@
-//! The socket through which `leveret cluster` reaches a running node. Whoever can open it may do anything.
+//! The socket through which commands reach a running node, and how they find it. Whoever can open it may do anything.
 
+mod beacon;
 mod client;
 mod folder;
 mod over_http;
 mod protocol;
 mod requests;
 mod server;
+mod target;
 
-pub use client::Client;
+pub use client::{Client, Silence};
+pub use protocol::{About, MAX_REQUEST_BYTES, Reply, Stage};
 pub use requests::Controls;
 pub use server::serve;
+pub use target::{Target, is_called};

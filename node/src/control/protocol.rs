@@ -8,6 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
+/// Room for a definitions file, with its quotes escaped.
+pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +19,42 @@ pub enum Request {
     /// A confirmed `CheckJoin`, after which the node restarts.
     Join(Address),
     Readiness,
+    Describe,
+    /// A route of the HTTP API, for the local operator.
+    Api {
+        method: String,
+        path: String,
+        body: String,
+    },
+    /// `stop_app`, or else `start_app`.
+    Pause(bool),
+    /// The node restarts empty and alone. Unless it is forced, it leaves its cluster first.
+    Reset {
+        is_forced: bool,
+    },
+    /// After the response, the connection stays open until the process ends.
+    Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct About {
+    pub name: String,
+    pub pid: u32,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Booting,
+    Running,
+    Paused,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub status: u16,
+    pub body: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +62,9 @@ pub enum Request {
 pub enum Response {
     Outcome(Outcome),
     IsReady(bool),
+    About(About),
+    Api(Reply),
+    Done,
     Error(String),
 }
 

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use super::beacon;
 use super::folder::{SocketFolder, socket_path};
-use super::protocol::{self, Request, Response};
+use super::protocol::{self, MAX_REQUEST_BYTES, Request, Response};
 use super::requests::Controls;
 
 const MAX_CLIENTS: usize = 16;
-const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// For the whole of a request to arrive, and for each part of a response to be taken.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -32,6 +32,9 @@ pub fn serve(data_dir: &Path, controls: Controls) -> anyhow::Result<Serving> {
     let listen = || {
         let folder = SocketFolder::create(data_dir)?;
         let listener = folder.listen()?;
+        if let Err(error) = beacon::announce(&controls.name, data_dir) {
+            tracing::warn!("commands will find this node only by --data-dir: {error}");
+        }
         thread::Builder::new().name("control".to_owned()).spawn(move || accept(&listener, &Arc::new(controls)))?;
         io::Result::Ok(Serving(folder))
     };
@@ -69,7 +72,7 @@ fn respond(stream: &UnixStream, response: &Response) {
 }
 
 fn read_request(mut stream: &UnixStream) -> Result<Request, String> {
-    let (deadline, mut line, mut chunk) = (Instant::now() + CLIENT_PATIENCE, Vec::new(), [0; 1024]);
+    let (deadline, mut line, mut chunk) = (Instant::now() + CLIENT_PATIENCE, Vec::new(), vec![0; 64 << 10]);
     loop {
         // A timeout of zero is refused, which ends the wait as well.
         let patience = deadline.saturating_duration_since(Instant::now());

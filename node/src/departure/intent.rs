@@ -39,6 +39,9 @@ pub struct Intent {
     /// Chosen once, so that a move that is resumed goes to the same place.
     pub folder: String,
     pub is_set_aside: bool,
+    /// `stop_app` holds across the restart.
+    #[serde(default)]
+    pub is_paused: bool,
 }
 
 #[derive(Deserialize)]
@@ -47,8 +50,8 @@ struct Versioned {
 }
 
 impl Intent {
-    pub fn new(destination: Destination, folder: String) -> Self {
-        Self { version: VERSION, destination, folder, is_set_aside: false }
+    pub fn new(destination: Destination, folder: String, is_paused: bool) -> Self {
+        Self { version: VERSION, destination, folder, is_set_aside: false, is_paused }
     }
 
     pub fn read(data_dir: &Path) -> anyhow::Result<Option<Self>> {

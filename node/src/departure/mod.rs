@@ -20,19 +20,23 @@ use intent::Intent;
 pub struct Departures {
     data_dir: PathBuf,
     is_ready: AtomicBool,
-    turn: Mutex<()>,
+    is_paused: AtomicBool,
+    /// Holds whether this process has recorded a departure.
+    turn: Mutex<bool>,
 }
 
 /// The right to part from the cluster, which one command has at a time.
 pub struct Turn<'a> {
     departures: &'a Departures,
-    _held: MutexGuard<'a, ()>,
+    is_recorded: MutexGuard<'a, bool>,
 }
 
 impl Departures {
     /// Carries on with the recorded departure, if there is one. The caller holds the directory's lock.
     pub fn resume(data_dir: PathBuf, cluster: &mut ClusterSettings) -> anyhow::Result<Self> {
+        let mut is_paused = false;
         if let Some(mut intent) = Intent::read(&data_dir)? {
+            is_paused = intent.is_paused;
             // Once this is recorded, whatever is in the directory belongs to the new cluster.
             if !intent.is_set_aside {
                 set_aside::move_data(&data_dir, &intent.folder)?;
@@ -48,11 +52,15 @@ impl Departures {
             };
             cluster.must_join = !cluster.seeds.is_empty();
         }
-        Ok(Self { data_dir, is_ready: AtomicBool::new(false), turn: Mutex::new(()) })
+        Ok(Self { data_dir, is_ready: false.into(), is_paused: is_paused.into(), turn: false.into() })
     }
 
     /// The node serves clients, so its directory has a cluster.
     pub fn arrive(&self) {
+        let is_recorded = self.turn.lock();
+        if is_recorded.as_deref().is_ok_and(|is_recorded| *is_recorded) {
+            return;
+        }
         if let Err(error) = Intent::remove(&self.data_dir) {
             tracing::warn!("{error:#}");
         }
@@ -64,10 +72,19 @@ impl Departures {
         self.is_ready.load(Ordering::SeqCst)
     }
 
-    pub fn take_turn(&self) -> Result<Turn<'_>, String> {
-        let held = self.turn.try_lock().map_err(|_| "this node is already joining or leaving a cluster")?;
-        match self.is_ready() {
-            true => Ok(Turn { departures: self, _held: held }),
+    /// Whether clients are kept out until `start_app`.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::SeqCst)
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::SeqCst);
+    }
+
+    pub fn take_turn(&self, must_be_ready: bool) -> Result<Turn<'_>, String> {
+        let is_recorded = self.turn.try_lock().map_err(|_| "this node is already joining or leaving a cluster")?;
+        match !*is_recorded && (self.is_ready() || !must_be_ready) {
+            true => Ok(Turn { departures: self, is_recorded }),
             false => Err("this node is still starting, or about to restart; its log says more".to_owned()),
         }
     }
@@ -75,9 +92,10 @@ impl Departures {
 
 impl Turn<'_> {
     /// The node must restart after this.
-    pub fn record(self, destination: Destination) -> anyhow::Result<()> {
+    pub fn record(mut self, destination: Destination) -> anyhow::Result<()> {
         let Departures { data_dir, is_ready, .. } = self.departures;
-        Intent::new(destination, set_aside::unused_name(data_dir)).write(data_dir)?;
+        Intent::new(destination, set_aside::unused_name(data_dir), self.departures.is_paused()).write(data_dir)?;
+        *self.is_recorded = true;
         is_ready.store(false, Ordering::SeqCst);
         Ok(())
     }
@@ -117,7 +135,7 @@ mod tests {
         for name in OLD_DATA.into_iter().chain(["leveret.conf"]) {
             fs::write(directory.path().join(name), "old").unwrap();
         }
-        Intent::new(destination, "set-aside-1".to_owned()).write(directory.path()).unwrap();
+        Intent::new(destination, "set-aside-1".to_owned(), false).write(directory.path()).unwrap();
         directory
     }
 

@@ -1,6 +1,5 @@
 //! What an operator can ask of a node, and what comes back. The outcomes are what `--json` prints.
 
-use leveret_broker::metadata::{Author, Policy, QueueKind};
 use leveret_engine::peer::Address;
 use serde::{Deserialize, Serialize};
 
@@ -51,21 +50,10 @@ pub enum Operation {
         queue: Option<QueueName>,
         is_confirmed: bool,
     },
-    InVhost(String, VhostOperation),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum VhostOperation {
-    SetPolicy(Author, Policy),
-    ClearPolicy(Author, String),
-    ListPolicies(Author),
-    SetDefaultQueueKind(QueueKind),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Outcome {
-    Done,
-    Policies(Vec<Policy>),
     Status(Status),
     Removal(Removal),
     Members(MemberChanges),

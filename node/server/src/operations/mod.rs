@@ -6,7 +6,6 @@ mod leaders;
 mod members;
 mod parting;
 mod survey;
-mod vhosts;
 
 use std::rc::Rc;
 
@@ -43,7 +42,6 @@ pub(crate) async fn operate(shard: &Rc<Shard>, operation: Operation) -> Attempt<
         }
         Operation::Grow { node, only_even } => members::grow(shard, &node, only_even).await.map(Outcome::Members),
         Operation::Shrink { node } => members::shrink(shard, &node).await.map(Outcome::Members),
-        Operation::InVhost(vhost, operation) => vhosts::operate(shard, &vhost, operation).await,
         Operation::Rebalance => Ok(Outcome::Leaders(leaders::rebalance(shard).await)),
         Operation::Drain => leaders::drain(shard).await.map(Outcome::Leaders),
         Operation::Revive => leaders::revive(shard).await.map(Outcome::Leaders),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use leveret_broker::message::{Table, TableBuilder, Value};
+use leveret_broker::message::{TableBuilder, Value};
 use serde_json::{Map, Value as Json};
 
 pub fn from_json(text: &str) -> anyhow::Result<Bytes> {
@@ -19,15 +19,4 @@ pub fn from_json(text: &str) -> anyhow::Result<Bytes> {
         table = table.with(name, value);
     }
     Ok(table.table().sorted())
-}
-
-pub fn to_json(definition: &[u8]) -> String {
-    let json = |value: Value<'_>| match value {
-        Value::Integer(integer) => integer.into(),
-        Value::Bool(truth) => truth.into(),
-        other => Json::from(other.to_string()),
-    };
-    let fields =
-        Table::stored(definition).fields().map(|(name, value)| (String::from_utf8_lossy(name).into(), json(value)));
-    Json::Object(fields.collect()).to_string()
 }

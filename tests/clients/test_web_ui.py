@@ -1,13 +1,10 @@
 """The web UI, in Chromium. LEVERET_SCREENSHOTS names a folder in which to save a picture of every page."""
 
-import base64
 import contextlib
-import hmac
 import json
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +32,7 @@ from harness.client import (
 )
 from harness.cluster import Cluster
 from harness.node import Node
+from harness.tokens import SigningKey
 from web_ui import ORDERS, Tab, chromium, expect, shop_pages, stock_shop, trading
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
@@ -102,7 +100,7 @@ def test_every_page_shows_in_both_themes_and_in_a_narrow_window(new_cluster, new
         for name, (path, title) in shop_pages(api).items():
             tab.open(path, title)
             if SCREENSHOTS and tab.main.locator("figure").count():
-                tab.await_polls("", 75 if name == "overview" else 6)
+                tab.page.wait_for_timeout(52_000 if name == "overview" else 4000)  # for the charts to fill
             if name == "messages":
                 tab.main.locator("summary").first.click()
             look(name)
@@ -163,24 +161,17 @@ def test_a_login_needs_the_password_and_ends_by_logging_out_or_by_time(new_node,
 
 
 def test_a_token_logs_in(new_node, new_tab, tmp_path):
-    def encoded(part: Any) -> str:
-        raw = part if isinstance(part, bytes) else json.dumps(part).encode()
-        return base64.urlsafe_b64encode(raw).decode().rstrip("=")
-
-    secret = os.urandom(32)
-    claims = {"sub": "robin", "aud": "shop", "exp": int(time.time()) + 600, "scope": "shop.tag:monitoring"}
-    signed = f"{encoded({'alg': 'HS256', 'kid': 'k'})}.{encoded(claims)}"
-    (tmp_path / "key").write_text(json.dumps({"kty": "oct", "alg": "HS256", "k": encoded(secret)}))
+    key = SigningKey(tmp_path)
     node = new_node(
         "auth_backends.1 = oauth2",
-        "auth_oauth2.resource_server_id = shop",
-        f"auth_oauth2.signing_keys.k = {tmp_path / 'key'}",
+        "auth_oauth2.resource_server_id = rabbitmq",
+        f"auth_oauth2.signing_keys.{key.id} = {key.public}",
     )
     node.start()
     tab = new_tab(node)
     tab.page.goto(tab.origin)
     tab.click("Use a token instead")
-    tab.page.get_by_label("Access token").fill(f"{signed}.{encoded(hmac.digest(secret, signed.encode(), 'sha256'))}")
+    tab.page.get_by_label("Access token").fill(key.token(sub="robin", scope="rabbitmq.tag:monitoring"))
     tab.click("Log in")
     tab.shows("Overview")
     expect(tab.page.get_by_role("complementary")).to_contain_text("robin")
@@ -372,11 +363,18 @@ def test_definitions_are_exported_and_imported(tab, api, tmp_path):
         expect(tab.page.get_by_role(outcome).filter(has_text=re.compile("JSON|Imported"))).to_be_visible()
     assert api.get(ORDERS)["durable"]
 
+    mirrored = {"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all", "max-length": 1}}
+    (tmp_path / "old.json").write_text(json.dumps({"policies": [mirrored]}))
+    tab.click("Import")
+    tab.dialog.get_by_label("File").set_input_files(tmp_path / "old.json")
+    tab.submit()
+    expect(tab.dialog.filter(has_text="1 warning")).to_contain_text("ha-mode")
+
 
 def test_the_cluster_page_drains_revives_and_shows_a_lost_node(new_cluster, new_tab):
     cluster: Cluster = new_cluster()
     cluster.start()
-    first, second, third = cluster.nodes
+    first, _, third = cluster.nodes
     api, tab = Api(first.http_url()), new_tab(first)
     api.put(ORDERS, {"durable": True, "arguments": {"x-queue-type": "quorum"}})
     cluster.await_whole()
@@ -390,10 +388,13 @@ def test_the_cluster_page_drains_revives_and_shows_a_lost_node(new_cluster, new_
     cluster.await_whole()
 
     tab.open("cluster", "Cluster")
-    row = tab.card("Nodes").get_by_role("row").filter(has_text=second.name)
+    row = tab.card("Nodes").get_by_role("row").filter(has_text=first.name)
     for verb, duty in [("Drain", "drained"), ("Revive", "serving")]:
         tab.act(verb, within=row)
         expect(row).to_contain_text(duty)
+        tab.open("", "Overview")
+        expect(tab.main.get_by_text(f"{first.name} takes no clients")).to_have_count(int(duty == "drained"))
+        tab.open("cluster", "Cluster")
     tab.act("Rebalance")
     third.kill()
     expect(tab.row("orders")).to_contain_text(re.compile(f"degraded.*{third.name} · down"))
@@ -531,8 +532,8 @@ def test_polls_wait_for_each_other_and_for_a_hidden_tab_and_outlast_an_outage(no
         Object.defineProperty(document, "hidden", { value, configurable: true });
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
-    tab.page.get_by_label("Refresh").select_option("30 s")
-    tab.await_polls("queues", 1)
+    with tab.page.expect_request_finished(lambda request: "/api/queues" in request.url):
+        tab.page.get_by_label("Refresh").select_option("30 s")
     tab.page.route("**/api/queues?*", lambda route: held.append(route))
     tab.page.evaluate(hide, True)
     tab.page.clock.run_for("02:00")
@@ -571,7 +572,7 @@ def test_ten_thousand_queues_are_read_a_page_at_a_time(node, tab, api):
 
     tab.expected_errors = "400"
     tab.page.get_by_label("Regex").check()
-    tab.page.get_by_label("Filter queues").press_sequentially("(")
+    tab.page.get_by_label("Filter queues").fill("q0999(")
     expect(tab.main.get_by_role("alert")).to_be_visible()
     tab.page.keyboard.type("8|9)$")
     expect(names).to_have_count(2)
@@ -581,8 +582,8 @@ def test_ten_thousand_queues_are_read_a_page_at_a_time(node, tab, api):
     expect(tab.main).to_contain_text("500 of 10,000")
 
 
-OTHER_SITE = """<!doctype html><iframe name="sink"></iframe><iframe id="framed" src="NODE/"></iframe>
-<form target="sink" method="post" enctype="multipart/form-data" action="NODE/api/definitions">
+OTHER_SITE = """<!doctype html><iframe id="framed" src="NODE/"></iframe>
+<form method="post" enctype="multipart/form-data" action="NODE/api/definitions">
 <input name="file" value='{"vhosts": [{"name": "by-form"}]}'></form>
 <script>
 const body = '{"vhosts": [{"name": "by-fetch"}]}', credentials = "include";
@@ -607,8 +608,8 @@ def test_another_sites_page_cannot_act_through_a_logged_in_browser(node, api, ne
         other.goto(f"http://127.0.0.1:{site.server_port}/")
         site.shutdown()
     assert other.evaluate("outcomes")[:2] == ["rejected", "rejected"]
-    with other.expect_request_finished() as form:
+    assert other.frames[1].url.startswith("chrome-error:")
+    with other.expect_response("**/api/definitions") as form:
         other.evaluate("document.forms[0].submit()")
-    assert form.value.url.endswith("/api/definitions")
+    assert "another site" in form.value.text()
     assert [vhost["name"] for vhost in api.get("vhosts")] == ["/"]
-    assert other.frames[2].url.startswith("chrome-error:")

@@ -56,8 +56,9 @@ class Tab:
 
     def close(self) -> None:
         self.page.context.close()
-        assert [url for url in self.requests if not f"{url}/".removeprefix("blob:").startswith(f"{self.origin}/")] == []
-        assert [line for line in self.errors if not re.search(self.expected_errors or "^$", line)] == []
+        faults = [url for url in self.requests if not f"{url}/".removeprefix("blob:").startswith(f"{self.origin}/")]
+        faults += [line for line in self.errors if not re.search(self.expected_errors or "^$", line)]
+        assert not faults, faults
 
     def log_in(self, user: str = "guest", password: str = "guest") -> None:
         self.page.goto(self.origin)
@@ -156,21 +157,22 @@ def trading(url: str) -> Iterator[None]:
 
     def sell() -> None:
         with connected(url) as connection:
-            channel, sent = confirming(connection), 0
-            while not stop.wait(0.005 + 0.004 * math.sin(time.monotonic() / 4)):
-                sent += 1
-                key = "order.placed" if sent % 25 else "order.paid"
-                channel.basic_publish("shop", key, b"{}", BasicProperties(delivery_mode=2))
+            confirmed, unconfirmed = confirming(connection), connection.channel()
+            while not stop.wait(0.1 - time.monotonic() % 0.1):
+                for _ in range(round(20 + 10 * math.sin(time.monotonic() / 4))):
+                    unconfirmed.basic_publish("shop", "order.placed", b"{}")
+                confirmed.basic_publish("shop", "order.paid", b"{}", BasicProperties(delivery_mode=2))
 
     def ship() -> None:
         with connected(url) as connection:
             channel = connection.channel()
-            channel.basic_qos(prefetch_count=100)
+            channel.basic_qos(prefetch_count=200)
             for delivery, _, _ in channel.consume("orders", inactivity_timeout=0.1):
-                if stop.wait(0.002):
+                if delivery and delivery.delivery_tag % 75 == 0:
+                    channel.basic_ack(delivery.delivery_tag, multiple=True)
+                    stop.wait(0.1 - time.monotonic() % 0.1)
+                if stop.is_set():
                     return
-                if delivery:
-                    channel.basic_ack(delivery.delivery_tag)
 
     threads = [threading.Thread(target=work) for work in (sell, sell, sell, ship)]
     for thread in threads:

@@ -62,7 +62,8 @@ export async function cluster() {
     column("Zone", "zone"),
     numbers("Leaders", "leaders"),
     numbers("Replicas", "replicas"),
-    actions((node) => node.is_up && operation(node.duty === "serving" ? "Drain" : "Revive", node.name)),
+    // A node drains only itself.
+    actions((node) => node.name === status.node && operation(node.duty === "serving" ? "Drain" : "Revive", node.name)),
   ];
   const groupColumns = [
     column("State", "health", (group) => state(group.health)),
@@ -90,7 +91,11 @@ export async function cluster() {
       "Replicas in repair": count(mending.filter((state) => state === "repairing").length),
       "Greatest lag": count(Math.max(metadata.lag, ...queues.map((queue) => queue.lag))),
     }),
-    card("Nodes", grid(nodeColumns, nodes)),
+    card(
+      "Nodes",
+      grid(nodeColumns, nodes),
+      may("administrator") && h("small", {}, "To drain another node, open its own address"),
+    ),
     card("Metadata", grid(groupColumns, [metadata])),
     card(
       "Queues",

@@ -1,8 +1,9 @@
 /** @import { Item } from "../api.js" */
 import { path, post, request, session } from "../api.js";
 import { h } from "../parts/dom.js";
-import { ask } from "../parts/form.js";
-import { button, card, heading, row } from "../parts/layout.js";
+import { ask, tell } from "../parts/form.js";
+import { counted } from "../parts/format.js";
+import { button, card, heading, notice, row } from "../parts/layout.js";
 
 const scopeField = () => ({
   name: "scope",
@@ -28,7 +29,16 @@ function upload() {
     isDestructive: true,
     text: "Users, permissions, policies and parameters in the file replace those of the same names.",
     fields: [{ name: "file", label: "File", type: "file", required: true }, scopeField()],
-    run: ({ file, scope }) => post(scope, file).then(() => `Imported ${file.name}.`),
+    run: async ({ file, scope }) => {
+      /** @type {{warnings: string[]}} */
+      const { warnings } = await post(`${scope}?report=true`, file);
+      if (!warnings.length) return `Imported ${file.name}.`;
+      return () =>
+        tell(
+          `Imported ${file.name}, with ${counted(warnings.length, "warning")}`,
+          warnings.map((warning) => notice("warn", warning)),
+        );
+    },
   });
 }
 

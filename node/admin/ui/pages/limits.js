@@ -32,7 +32,7 @@ async function limitsCard(owner, label, owners, kinds) {
 
 export async function limits() {
   return [
-    heading("Limits", "They hold across the cluster."),
+    heading("Limits", "How much a virtual host or a user may have at once."),
     await limitsCard("vhost", "Virtual host", session.vhosts, ["max-connections", "max-queues"]),
     await limitsCard("user", "User", await names("users"), ["max-connections", "max-channels"]),
   ];

@@ -4,13 +4,14 @@
 /** @import { ValueType } from "../parts/form.js" */
 import { get, path, post } from "../api.js";
 import { h } from "../parts/dom.js";
-import { ask, dialog } from "../parts/form.js";
+import { ask, tell } from "../parts/form.js";
 import { bytes, count, counted, moment, text } from "../parts/format.js";
 import { badge, button, card, exchangeLink, facts, flags, pairs, queueLink } from "../parts/layout.js";
 import { column, grid, numbers } from "../parts/table.js";
 import { query, refresh, setQuery } from "../place.js";
 
 const PAGE_SIZE = 20;
+const MAX_MOVED = 1_000_000;
 const SHOWN_BYTES = 50_000;
 
 /** @type {Record<string, ValueType>} */
@@ -80,11 +81,7 @@ export function getButton(vhost, name) {
         });
         if (!got.length) return "The queue has no message ready.";
         const shown = got.map((each, index) => message(vhost, { ...each, number: index + 1 }, index === 0));
-        return () =>
-          dialog(`${counted(got.length, "message")} from ${name}`, (close) => [
-            h("div.messages", {}, shown),
-            h("div.actions", {}, button("Close", close)),
-          ]);
+        return () => tell(`${counted(got.length, "message")} from ${name}`, h("div.messages", {}, shown));
       },
     });
   return button("Get", open);
@@ -146,7 +143,7 @@ function moveBack({ vhost, name, messages_ready: ready }) {
   ask(`Move dead letters back from ${name}?`, {
     verb: "Move back",
     text: "Each goes back to the queue in which it last died. Other messages, and those whose queue has gone, stay here.",
-    fields: [{ name: "count", label: "At most", type: "number", value: ready, required: true }],
+    fields: [{ name: "count", label: "At most", type: "number", value: Math.min(ready, MAX_MOVED), required: true }],
     run: async (body) => {
       const { moved, skipped } = await post(path`queues/${vhost}/${name}/move-back`, body);
       return `Moved ${counted(moved, "message")} back${skipped ? `, and skipped ${count(skipped)}` : ""}.`;

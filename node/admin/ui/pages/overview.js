@@ -9,9 +9,10 @@ import { column, grid, numbers } from "../parts/table.js";
 const DEEPEST = "queues?page=1&page_size=5&sort=messages&sort_reverse=true&columns=vhost,name,messages,consumers";
 
 /** @param {Item} node */
-function alarms({ name, running, mem_alarm, disk_free_alarm }) {
+function alarms({ name, running, not_serving, mem_alarm, disk_free_alarm }) {
   return [
     !running && notice("bad", `${name} is down or out of reach.`),
+    running && not_serving && notice("warn", `${name} takes no clients: ${not_serving}.`),
     mem_alarm && notice("bad", `Memory alarm on ${name}: publishers are blocked.`),
     disk_free_alarm && notice("bad", `Disk alarm on ${name}: publishers are blocked.`),
   ];

@@ -39,7 +39,7 @@ const policyKind = (route, targets, keys) => ({
       name: "pattern",
       label: "Pattern",
       value: policy.pattern,
-      hint: "A regular expression for names, such as ^orders\\.",
+      hint: "A regular expression for names, such as ^orders",
     },
     {
       name: "apply-to",

@@ -177,7 +177,7 @@ export function form({ verb, fields = [], isDestructive, run }, otherButton) {
 }
 
 /** @param {string} title @param {(close: () => void) => Child} content */
-export function dialog(title, content) {
+function dialog(title, content) {
   const shown = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-label": title, onclose: () => shown.remove() }));
   shown.append(
     h(
@@ -190,6 +190,10 @@ export function dialog(title, content) {
   document.body.append(shown);
   shown.showModal();
 }
+
+/** @param {string} title @param {Child} content */
+export const tell = (title, content) =>
+  dialog(title, (close) => [content, h("div.actions", {}, button("Close", close))]);
 
 /** A form in a dialog. "Cancel" comes first, so that it has the focus where there is only a question.
  * @param {string} title

@@ -140,7 +140,7 @@ impl Client {
             },
             Ok(length) if length as u64 == MAX_RESPONSE_BYTES => bail!("the answer has over {length} bytes"),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => bail!(Silence::TimedOut),
-            _ => bail!("the node stopped before it answered"),
+            _ => bail!(Silence::NotRunning("the node stopped before it answered".to_owned())),
         }
     }
 

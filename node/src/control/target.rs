@@ -93,8 +93,9 @@ fn search(wanted: Option<&str>, patience: Option<Duration>) -> anyhow::Result<Op
             let choices: Vec<_> = fitting.into_iter().map(|(choice, _)| choice).collect();
             bail!("several nodes are running; pick one with -n or --data-dir: {}", choices.join(", "));
         }
-        // The silent one may be the one that is meant.
-        if !have_all_answered && !(is_trusted && wanted.is_some() && fitting.len() == 1) {
+        // Otherwise a silent node may be the one that is meant.
+        let is_sure = have_all_answered || (is_trusted && wanted.is_some() && fitting.len() == 1);
+        if !is_sure {
             bail!("a node on this machine runs, but does not answer; pick one with --data-dir");
         }
         if let Some((_, client)) = fitting.pop() {

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
 
+from harness.api import Api
 from harness.client import confirming, connected, declare, unique
 from harness.cluster import Cluster
 from harness.disk import LoopDisk
@@ -190,3 +191,18 @@ def queue(queue_type: str, new_queue: Callable[..., str]) -> str:
 def target(new_queue: Callable[..., str]) -> str:
     """A classic queue for what leaves the queue or exchange under test."""
     return new_queue()
+
+
+@pytest.fixture
+def api(shared_node: Node) -> Api:
+    """The shared node's HTTP API, as an administrator."""
+    return Api(shared_node.http_url())
+
+
+@pytest.fixture
+def vhost(api: Api) -> Iterator[str]:
+    """A vhost of the test's own on the shared node. Its name needs no escaping."""
+    name = unique("vhost")
+    api.put(f"vhosts/{name}")
+    yield name
+    api.request("DELETE", f"vhosts/{name}")

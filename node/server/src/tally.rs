@@ -1,6 +1,6 @@
 //! What a shard counts of its clients' doings, since the node started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::AddAssign;
 
 use leveret_broker::Name;
@@ -22,6 +22,10 @@ pub struct Churn {
     pub queues_deleted: u64,
     pub logins: u64,
     pub failed_logins: u64,
+}
+
+impl Churn {
+    pub const WINDOW_SECONDS: usize = 5;
 }
 
 impl AddAssign for Churn {
@@ -47,6 +51,8 @@ pub struct VhostTally {
 #[derive(Default)]
 pub struct Tally {
     pub churn: Churn,
+    /// As it was at each of the last few seconds.
+    churn_before: VecDeque<Churn>,
     pub meter: Meter,
     pub sizes: Sizes,
     pub vhosts: BTreeMap<Name, VhostTally>,
@@ -75,7 +81,15 @@ impl Tally {
         }
     }
 
+    /// About [`Churn::WINDOW_SECONDS`] ago.
+    pub fn earlier_churn(&self) -> Churn {
+        self.churn_before.get(Churn::WINDOW_SECONDS - 1).copied().unwrap_or_default()
+    }
+
+    /// Once a second.
     pub fn tidy(&mut self, metadata: &Metadata, version: u64) {
+        self.churn_before.truncate(Churn::WINDOW_SECONDS - 1);
+        self.churn_before.push_front(self.churn);
         if std::mem::replace(&mut self.tidied_at, version) != version {
             self.vhosts.retain(|name, tally| {
                 let Some(vhost) = metadata.vhost(name) else { return false };

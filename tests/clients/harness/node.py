@@ -83,8 +83,12 @@ class Node:
 
     def begin_start(self) -> None:
         """Does not wait, since a new cluster's nodes are ready only once all of them run."""
-        self._earlier_starts = len(self._announced_ports(READY_LINE))
+        self.expect_restart()
         self._spawn()
+
+    def expect_restart(self) -> None:
+        """So that `finish_start` waits for a start that the node makes by itself."""
+        self._earlier_starts = len(self._announced_ports(READY_LINE))
 
     def is_ready(self) -> bool:
         return len(self._announced_ports(READY_LINE)) > self._earlier_starts

@@ -28,7 +28,7 @@ pub struct Plan<'a> {
     /// As it would be after `provisions`.
     metadata: Metadata,
     pub provisions: Vec<Provision>,
-    /// Set last, since a vhost may have more queues than it is now allowed to make.
+    /// Set last, and those that they replace lifted first, since a vhost may have more queues than it may now make.
     vhost_limits: Vec<Provision>,
     skipped_exchanges: BTreeSet<(Name, Name)>,
     warnings: Vec<String>,
@@ -104,6 +104,13 @@ impl<'a> Plan<'a> {
         let is_vhost_limit =
             |it: &Provision| matches!(it, Provision::Limit { limit, .. } if Limit::OF_VHOSTS.contains(limit));
         let (mut later, mut now): (Vec<_>, Vec<_>) = provisions.into_iter().partition(is_vhost_limit);
+        for provision in &later {
+            if let Provision::Limit { limit, name, value } = provision
+                && self.metadata.limit_as_set(*limit, name).is_some_and(|old| Some(old) != *value)
+            {
+                now.push(Provision::Limit { limit: *limit, name: name.clone(), value: None });
+            }
+        }
         rehearse(&mut self.metadata, self.state.node.id(), &now)?;
         rehearse(&mut self.metadata.clone(), self.state.node.id(), &later)?;
         self.provisions.append(&mut now);

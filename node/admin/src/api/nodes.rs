@@ -32,17 +32,21 @@ pub fn show_versions(version: &str, fields: &mut Fields<'_>) {
     });
 }
 
-pub fn show_churn(churn: &Churn, fields: &mut Fields<'_>) {
-    let counts = [
-        ("connection_created", churn.connections_opened),
-        ("connection_closed", churn.connections_closed),
-        ("channel_created", churn.channels_opened),
-        ("channel_closed", churn.channels_closed),
-        ("queue_declared", churn.queues_declared),
-        ("queue_created", churn.queues_created),
-        ("queue_deleted", churn.queues_deleted),
-    ];
-    counts.into_iter().for_each(|(key, count)| fields.measure(key, count, 0.0));
+pub fn show_churn(findings: &Findings, fields: &mut Fields<'_>) {
+    let counts = |churn: &Churn| {
+        [
+            ("connection_created", churn.connections_opened),
+            ("connection_closed", churn.connections_closed),
+            ("channel_created", churn.channels_opened),
+            ("channel_closed", churn.channels_closed),
+            ("queue_declared", churn.queues_declared),
+            ("queue_created", churn.queues_created),
+            ("queue_deleted", churn.queues_deleted),
+        ]
+    };
+    for ((key, count), (_, earlier)) in counts(&findings.churn).into_iter().zip(counts(&findings.earlier_churn)) {
+        fields.measure(key, count, count.saturating_sub(earlier) as f64 / Churn::WINDOW_SECONDS as f64);
+    }
 }
 
 pub fn contexts(call: &Call, findings: &Findings) -> Vec<Json> {
@@ -106,7 +110,7 @@ fn show_node(call: &Call, member: &Member, all: &[Findings], fields: &mut Fields
     let neutral = NEUTRAL_COUNTERS.split_whitespace().map(|key| (key, 0));
     measures.into_iter().chain(neutral).for_each(|(key, value)| fields.measure(key, value, 0.0));
     show!(fields, { "io_sync_avg_time": storage.syncs.sum_us as f64 / 1000.0 / syncs.max(1) as f64 });
-    show_churn(&findings.churn, fields);
+    show_churn(findings, fields);
     if call.is_set("memory") {
         show!(fields, { "memory": memory_of(health.memory_bytes) });
     }

@@ -45,7 +45,7 @@ pub async fn get(call: &Call) -> Answer {
             "sample_retention_policies": json!({ "global": [], "basic": [], "detailed": [] }),
             "login_timeout_seconds": http.login_timeout.as_secs(),
             "queue_totals": object(|fields| survey.sum(vhosts.iter().copied()).show_depth(fields)),
-            "churn_rates": object(|fields| nodes::show_churn(&survey.all.churn, fields)),
+            "churn_rates": object(|fields| nodes::show_churn(&survey.all, fields)),
             "object_totals": json!({
                 "connections": headcount.connections, "channels": headcount.channels, "consumers": headcount.consumers,
                 "queues": vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>(),

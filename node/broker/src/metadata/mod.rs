@@ -19,6 +19,7 @@ mod snapshot;
 mod topic;
 mod vhost;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -152,6 +153,8 @@ pub struct Metadata {
     global_parameters: RedBlackTreeMapSync<Name, Arc<str>>,
     cluster_name: Option<Name>,
     event_vhost: Name,
+    /// The vhosts that the command in hand may have changed.
+    touched: BTreeSet<Name>,
     /// Connection, vhost and name of each exclusive queue.
     owned: RedBlackTreeSetSync<(u64, Name, Name)>,
 }
@@ -245,10 +248,12 @@ impl Metadata {
 
     pub fn apply(&mut self, source: &Source, command: Command, effects: &mut Vec<Effect>) -> Result<Outcome, Refusal> {
         let outcome = self.carry_out(source, command, effects);
-        let unsettled = self.vhosts().filter(|vhost| !vhost.unsettled_holders.is_empty());
-        for vhost in unsettled.map(|vhost| vhost.name.clone()).collect::<Vec<_>>() {
-            self.settle_holders(source, &vhost, effects)?;
+        for vhost in self.touched.clone() {
+            if self.vhost(&vhost).is_some() {
+                self.settle_holders(source, &vhost, effects)?;
+            }
         }
+        self.touched.clear();
         outcome
     }
 
@@ -334,6 +339,8 @@ impl Metadata {
             Change::DeleteExchange { name, if_unused } => vhost.delete_exchange(&name, if_unused)?,
             Change::Bind(binding) => vhost.bind(binding)?,
             Change::Unbind(binding) => vhost.unbind(vec![binding]),
+            Change::SetPolicy(author, policy)
+                if vhost.policies(author).get(&policy.name).is_some_and(|it| **it == policy) => {}
             Change::SetPolicy(author, policy) => {
                 vhost.policies[author as usize].set(author, policy)?;
                 vhost.has_new_policies = true;
@@ -349,7 +356,8 @@ impl Metadata {
 
     /// Once for a command, however many policies it sets.
     fn govern_where_due(&mut self, source: &Source, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
-        let due: Vec<Name> = self.vhosts().filter(|it| it.has_new_policies).map(|it| it.name.clone()).collect();
+        let is_due = |name: &&Name| self.vhost(name).is_some_and(|vhost| vhost.has_new_policies);
+        let due: Vec<Name> = self.touched.iter().filter(is_due).cloned().collect();
         due.iter().try_for_each(|vhost| self.govern(source, vhost, effects))
     }
 
@@ -378,7 +386,10 @@ impl Metadata {
     }
 
     fn vhost_mut(&mut self, name: &str) -> Result<&mut Vhost, Refusal> {
-        self.vhosts.get_mut(name).ok_or_else(|| Code::NotAllowed.because(format!("vhost {name} not found")))
+        let vhost =
+            self.vhosts.get_mut(name).ok_or_else(|| Code::NotAllowed.because(format!("vhost {name} not found")))?;
+        self.touched.insert(vhost.name.clone());
+        Ok(vhost)
     }
 
     fn add_queue(&mut self, vhost: &Name, queue: Arc<QueueDefinition>) -> Result<(), Refusal> {
@@ -391,7 +402,7 @@ impl Metadata {
     }
 
     fn delete_queue(&mut self, vhost_name: &Name, name: &Name, effects: &mut Vec<Effect>) {
-        let Some(vhost) = self.vhosts.get_mut(vhost_name) else { return };
+        let Ok(vhost) = self.vhost_mut(vhost_name) else { return };
         let Some(queue) = vhost.queues.get(name).cloned() else { return };
         vhost.delete_queue(name);
         self.forget_queue(vhost_name, &queue, effects);

@@ -105,6 +105,7 @@ impl Metadata {
             let provisions = provisions.unwrap_or_else(|| metadata.all_permissions());
             metadata.provide_all(&Source::default(), provisions, &mut Vec::new())
         });
+        metadata.touched.clear();
         restored.map(|()| metadata).map_err(|refusal| Unreadable(refusal.reason))
     }
 

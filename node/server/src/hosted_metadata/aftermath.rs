@@ -40,7 +40,8 @@ impl HostedMetadata {
         }
     }
 
-    /// At once, and not with the other letters: those wait for other nodes, and the name may be taken again by then.
+    /// As soon as the view is out, and not with the other letters: those wait for other nodes, and the name may be
+    /// taken again by then.
     pub(super) fn expel_for(&self, effect: &Effect) {
         let (selector, reason): (_, Name) = match effect {
             Effect::UserDeleted(name) => (

@@ -82,6 +82,8 @@ pub struct HostedMetadata {
     forwarded: VecDeque<(Instant, Bytes)>,
     /// What is to be said of the changes since the view was published.
     letters: Letters,
+    /// Of users and vhosts, since then.
+    deletions: Vec<Effect>,
     /// Letters that wait for the other nodes to reach an index.
     spreading: VecDeque<(u64, Instant, Letters)>,
     applied_elsewhere: BTreeMap<u64, u64>,
@@ -123,6 +125,7 @@ impl HostedMetadata {
             submissions: Submissions::default(),
             forwarded: VecDeque::new(),
             letters: Letters::new(),
+            deletions: Vec::new(),
             spreading: VecDeque::new(),
             applied_elsewhere: BTreeMap::new(),
             membership: Default::default(),
@@ -186,8 +189,7 @@ impl HostedMetadata {
             }
             Event::Restored => {
                 *self.metadata.borrow_mut() = Metadata::restore(&self.log.snapshot())?;
-                let deletions = self.metadata.borrow().deletions_since(&self.view.metadata);
-                deletions.iter().for_each(|effect| self.expel_for(effect));
+                self.deletions.extend(self.metadata.borrow().deletions_since(&self.view.metadata));
                 self.homes.match_up(&self.metadata.borrow(), &mut self.letters);
             }
             Event::Committed(_) => {}
@@ -220,7 +222,7 @@ impl HostedMetadata {
                     self.homes.settle(vhost, definition, None, &mut self.letters);
                 }
                 (Effect::QueueDeleted(queue), _) => self.homes.evict(queue, &mut self.letters),
-                (deletion, _) => self.expel_for(&deletion),
+                (deletion, _) => self.deletions.push(deletion),
             }
         }
         self.letters.extend(asker.tell(&self.shard, outcome));
@@ -236,6 +238,7 @@ impl HostedMetadata {
         (self.view.version, self.view.homes) = (self.view.version + 1, self.homes.all.clone());
         let have_peers_changed = self.update_peers();
         self.shard.node.publish(self.view.clone());
+        std::mem::take(&mut self.deletions).iter().for_each(|deletion| self.expel_for(deletion));
         self.follow_roster(before.roster(), have_peers_changed);
         if !self.view.peers.is_empty() {
             self.log.remember_progress();

@@ -55,6 +55,8 @@ pub struct Findings {
     pub health: Health,
     pub process: Process,
     pub churn: Churn,
+    /// About [`Churn::WINDOW_SECONDS`] ago.
+    pub earlier_churn: Churn,
     pub total: Activity,
     pub vhosts: BTreeMap<Name, Activity>,
     /// By vhost and name. Only those that have been published to.
@@ -152,6 +154,7 @@ impl Findings {
     /// Adds those of another shard, or of another node for a cluster's totals.
     pub fn add(&mut self, mut more: Self) {
         self.churn += more.churn;
+        self.earlier_churn += more.earlier_churn;
         self.total.add(&more.total);
         more.vhosts.into_iter().for_each(|(name, activity)| self.vhosts.entry(name).or_default().add(&activity));
         more.exchanges.into_iter().for_each(|(name, flow)| *self.exchanges.entry(name).or_default() += &flow);

@@ -116,6 +116,7 @@ fn read_tally(shard: &Shard, with_exchanges: bool) -> Findings {
     });
     Findings {
         churn: tally.churn,
+        earlier_churn: tally.earlier_churn(),
         total: activity(&tally.meter),
         vhosts: tally.vhosts.iter().map(|(name, tally)| (name.clone(), activity(&tally.meter))).collect(),
         exchanges: exchanges.collect(),

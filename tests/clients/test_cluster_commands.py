@@ -90,7 +90,7 @@ def test_garbage_gets_an_error_and_does_no_harm(node: Node) -> None:
         (b'{"version": 1, "body": ' + b"[" * 10_000 + b"\n", "not a message of the control protocol"),
         (b'{"version": 1, "body": {"operate": "Dance"}}\n', "unknown variant `Dance`"),
         (b'{"version": 2, "other": []}\n', "versions 1 and 2"),
-        (b"x" * 20_000, "at most 16384 bytes"),
+        (b"x" * (2**26 + 1), "at most 67108864 bytes"),
     ]:
         with control_socket(node) as client:
             client.sendall(garbage)

@@ -144,7 +144,8 @@ def test_limits(node, vhost, user):
 
 def test_parameters(node, vhost):
     value = '{"uri":"amqp://u:secret@127.0.0.1"}'
-    assert "secret" not in ctl(node, "set_parameter", "-p", vhost, "federation-upstream", "up", value)
+    done = run_ctl(node, "set_parameter", "-p", vhost, "federation-upstream", "up", value)
+    assert ("secret" in done.stdout, "runs no shovels or federation" in done.stderr) == (False, True)
     assert rows(node, "list_parameters", "-p", vhost) == [["federation-upstream", "up", value]]
     ctl(node, "clear_parameter", "-p", vhost, "federation-upstream", "up")
     assert refusal(node, "clear_parameter", "-p", vhost, "federation-upstream", "up") == 69

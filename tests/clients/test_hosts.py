@@ -6,6 +6,7 @@ import sys
 import threading
 
 from harness.client import confirming, connected, declare
+from harness.control import ctl
 from harness.node import REPOSITORY
 
 PROFILE = REPOSITORY / "node/deploy/seccomp.json"
@@ -30,6 +31,7 @@ def test_the_profile_that_ships_is_enough_to_serve_and_to_stop(new_node):
     with connected(node.url()) as connection:
         channel = confirming(connection)
         channel.basic_publish("", declare(channel, "q", "quorum"), b"m")
+    ctl(node, "list_queues")
     node.stop()
     node.start()
     with connected(node.url()) as connection:

@@ -2,7 +2,7 @@
 
 node     starts, kills and stops the binary
 cluster  several nodes that form one broker
-control  `leveret ctl`, for policies
+control  `leveret ctl` and its kin
 relay    partitions between them
 client   the few things that most tests do with pika
 wire     a frame-by-frame client, for what pika hides or refuses to send

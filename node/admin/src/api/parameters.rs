@@ -116,8 +116,7 @@ pub async fn put(call: &Call) -> Answer {
     check_changeable(call)?;
     let object = call.object()?;
     call.provide(from_json(&object)?).await?;
-    caveat(&object).into_iter().for_each(|caveat| tracing::warn!("parameter '{}': {caveat}", call.named("name")));
-    reply::stored(!found(call)?.is_empty())
+    policies::stored_with(call, "parameter", caveat(&object), !found(call)?.is_empty())
 }
 
 pub async fn delete(call: &Call) -> Answer {

@@ -67,9 +67,17 @@ pub async fn get<const OPERATOR: bool>(call: &Call) -> Answer {
 pub async fn put<const OPERATOR: bool>(call: &Call) -> Answer {
     check_changeable(call, author(OPERATOR))?;
     let (object, author) = (call.object()?, author(OPERATOR));
-    call.provide([from_json(author, object.name("vhost")?, object.name("name")?, &object)?]).await?;
-    caveat(&object).into_iter().for_each(|caveat| tracing::warn!("policy '{}': {caveat}", call.named("name")));
-    reply::stored(existing(call, author)?.is_some())
+    let provision = from_json(author, object.name("vhost")?, object.name("name")?, &object)?;
+    let is_in_vain = matches!(&provision, Provision::Change { change: Change::SetPolicy(_, policy), .. } if !policy.can_have_effect());
+    call.provide([provision]).await?;
+    let in_vain = || "the policy has no effect, since nothing that it applies to takes all its keys".to_owned();
+    stored_with(call, "policy", caveat(&object).or(is_in_vain.then(in_vain)), existing(call, author)?.is_some())
+}
+
+/// RabbitMQ's answer has no room for a caveat, so only the command line is told it.
+pub fn stored_with(call: &Call, kind: &str, caveat: Option<String>, was_there: bool) -> Answer {
+    caveat.iter().for_each(|caveat| tracing::warn!("{kind} '{}': {caveat}", call.named("name")));
+    if call.by.is_operator() { reply::ok(&json!({ "warnings": caveat.as_slice() })) } else { reply::stored(was_there) }
 }
 
 pub async fn delete<const OPERATOR: bool>(call: &Call) -> Answer {

@@ -2,7 +2,6 @@
 
 mod absent;
 mod checks;
-mod definition;
 mod definitions;
 mod life;
 mod listings;

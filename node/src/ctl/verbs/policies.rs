@@ -1,8 +1,5 @@
 //! Policies and parameters.
 
-use leveret_broker::metadata::Policy;
-
-use super::definition;
 use super::prelude::*;
 
 /// What these verbs have always exited with when a policy is refused.
@@ -52,20 +49,14 @@ pub const VERBS: &[Verb] = &[
 const COLUMNS: &str = "vhost name pattern apply-to definition priority";
 
 fn set(call: &Call, path: &str) -> Result<Answer> {
-    let (pattern, apply_to, priority) = (call.word("pattern"), call.word("apply-to"), call.number("priority")?);
+    let (pattern, apply_to, priority): (_, _, i64) =
+        (call.word("pattern"), call.word("apply-to"), call.number("priority")?);
     let body = |definition| json!({ "pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition });
     let outcome = call.json("definition").and_then(|definition| call.put(path, body(definition)));
-    let answer = outcome.map_err(|error| match exit_code(&error) {
+    outcome.map_err(|error| match exit_code(&error) {
         UNAVAILABLE => failure(REFUSED, format!("{error:#}")),
         _ => error,
-    })?;
-    if let Ok(definition) = definition::from_json(call.word("definition")) {
-        let (name, apply_to) = (call.word("name").into(), serde_json::from_value(apply_to.into())?);
-        if !(Policy { name, pattern: pattern.to_owned(), apply_to, priority, definition }).can_have_effect() {
-            eprintln!("warning: the policy has no effect, since nothing that it applies to takes all its keys");
-        }
-    }
-    Ok(answer)
+    })
 }
 
 fn list_parameters(call: &Call) -> Result<Answer> {

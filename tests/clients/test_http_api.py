@@ -249,7 +249,8 @@ def test_a_node_is_ready_unless_it_is_drained_cut_off_or_starting(new_cluster):
     assert (Api(node.http_url()).request("GET", READY).status, reason()) == (503, "the node is starting")
     cluster.start()
     eventually(lambda: reason() == "ready", "readiness")
-    Api(node.http_url()).post("cluster/drain")
+    assert Api(node.http_url()).request("POST", "cluster/drain", {"node": others[0].name}).status == 400
+    Api(node.http_url()).post("cluster/drain", {"node": node.name})
     assert "maintenance" in reason()
     Api(node.http_url()).post("cluster/revive")
     assert reason() == "ready"

@@ -1,13 +1,16 @@
 """What the client tests stand on. It knows the broker only as a process and a socket.
 
-node     starts, kills and stops the binary
-cluster  several nodes that form one broker
-control  `leveret ctl` and its kin
-relay    partitions between them
-client   the few things that most tests do with pika
-wire     a frame-by-frame client, for what pika hides or refuses to send
-load     publishers and consumers that keep account of every message
-traffic  the same on several nodes at once, where consumers compete and outlive faults
+node          starts, kills and stops the binary
+cluster       several nodes that form one broker
+control       `leveret ctl` and its kin
+api           the HTTP API
+certificates  a certificate authority
+rabbitmq      a RabbitMQ node, to carry things to and from
+relay         partitions between nodes
+client        the few things that most tests do with pika
+wire          a frame-by-frame client, for what pika hides or refuses to send
+load          publishers and consumers that keep account of every message
+traffic       the same on several nodes at once, where consumers compete and outlive faults
 """
 
 # How long anything may take before a test gives up. It detects hangs and says nothing about speed.

@@ -38,7 +38,13 @@ pub async fn operate(call: &Call) -> Answer {
             .peer_address(object.text("address")?)
             .map_err(|why| Failure::bad(format!("`address`: {why}")))
     };
+    let here = &call.node().settings().cluster.node_name;
+    let is_elsewhere = object.optional_text("node")?.is_some_and(|node| node != here);
     let operation = match call.named("operation") {
+        // Behind a load balancer, a request can reach any node.
+        "drain" | "revive" | "join" | "leave" if is_elsewhere => {
+            return Err(Failure::bad(format!("this is node {here}; send the request to the node that it names")));
+        }
         "drain" => Operation::Drain,
         "revive" => Operation::Revive,
         "rebalance" => Operation::Rebalance,

@@ -1,5 +1,6 @@
 //! Properties of the codecs and state machines. Seeds are fixed, so a failure replays exactly.
 
+mod access;
 mod codecs;
 mod features;
 mod hosted_queue;

@@ -533,14 +533,14 @@ def test_polls_wait_for_each_other_and_for_a_hidden_tab_and_outlast_an_outage(no
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
     with tab.page.expect_request_finished(lambda request: "/api/queues" in request.url):
-        tab.page.get_by_label("Refresh").select_option("30 s")
+        tab.page.get_by_label("Refresh").select_option("5 s")
     tab.page.route("**/api/queues?*", lambda route: held.append(route))
     tab.page.evaluate(hide, True)
-    tab.page.clock.run_for("02:00")
+    tab.page.clock.run_for("00:25")
     assert held == []
     tab.page.evaluate(hide, False)
     eventually(lambda: tab.page.title() and held, "a poll")
-    tab.page.clock.run_for("02:00")
+    tab.page.clock.run_for("00:25")
     assert len(held) == 1
 
     tab.expected_errors = "ERR_FAILED"
@@ -548,8 +548,8 @@ def test_polls_wait_for_each_other_and_for_a_hidden_tab_and_outlast_an_outage(no
     expect(tab.page.get_by_role("alert")).to_contain_text("does not answer")
     tab.shows("Queues")
     tab.page.unroute("**/api/queues?*")
-    tab.page.clock.run_for("02:00")
-    expect(tab.page.get_by_role("alert")).to_have_count(0)
+    tab.page.clock.run_for("00:25")
+    expect(tab.page.get_by_role("alert")).to_be_empty()
 
 
 def test_ten_thousand_queues_are_read_a_page_at_a_time(node, tab, api):

@@ -1,1 +1,1 @@
-"""Benchmarks of real processes. `benches/cluster` and `benches/backlog` run them."""
+"""Benchmarks of real processes. The scripts in `benches/` run them."""

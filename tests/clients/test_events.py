@@ -133,6 +133,8 @@ def test_what_changes_nothing_is_not_told(cluster: Cluster, trail: Trail) -> Non
         channel.queue_unbind(queue, "amq.direct", "other")
         channel.exchange_delete("absent")
         channel.queue_delete("absent")
+        binding = {"source": "amq.direct", "destination": queue, "destination_type": "queue", "routing_key": "k"}
+        trail.apis[1].post("definitions", {"bindings": [{"vhost": "/", "arguments": {}, **binding}]})
         trail.expect({})
 
 

@@ -130,10 +130,10 @@ def test_a_hash_made_elsewhere_opens_with_its_password_only(shared_node, api, vh
         pika.BlockingConnection(pika.URLParameters(shared_node.url(user, user, vhost)))
 
 
-@pytest.mark.parametrize("fields", [{"password_hash": ""}, {"password": ""}])
-def test_a_user_without_a_password_cannot_log_in_with_an_empty_one(api, user, fields):
+@pytest.mark.parametrize("fields", [{"password_hash": ""}, {"password": ""}, {}])
+def test_a_user_without_a_password_cannot_log_in_with_any(api, user, fields):
     api.put(f"users/{user}", fields | {"tags": "management"})
-    assert Api(api.url, user, "").request("GET", "whoami").status == 401
+    assert [Api(api.url, user, password).request("GET", "whoami").status for password in ("", user)] == [401, 401]
 
 
 def test_a_users_channels_are_limited_across_its_connections(shared_node, api, vhost, user, own):

@@ -1,6 +1,5 @@
 """Real HAProxy before three nodes, with the configuration that the docs show."""
 
-import base64
 import contextlib
 import csv
 import os
@@ -40,9 +39,8 @@ class Balancer(Node):
             config = config.replace(shipped, local)
         assert "10.0.0." not in config
         (home / "haproxy.cfg").write_text(config)
-        login = {"HEALTH_LOGIN": base64.b64encode(b"health:health").decode()}
         command = [shutil.which("haproxy") or "/usr/sbin/haproxy", "-db", "-f", "haproxy.cfg"]
-        with subprocess.Popen(command, cwd=home, env=os.environ | login) as process:
+        with subprocess.Popen(command, cwd=home) as process:
             try:
                 eventually(self._stats.exists, "HAProxy to start")
                 yield

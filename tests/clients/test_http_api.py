@@ -127,6 +127,59 @@ def test_dead_letters_go_back_to_their_own_queues_and_the_rest_stay(api, vhost, 
     assert back["properties"]["headers"]["x-death"][0]["reason"] == "rejected"
 
 
+def test_letters_that_cannot_go_back_are_untouched_however_often_that_is_tried(api, vhost, channel):
+    declare(channel, "dead", "quorum", delivery_limit=1)
+    declare(channel, "q", max_length=2, **dead_letters_to("dead"))
+    publish(channel, "q", numbered(5))
+    forged = [{"queue": "q", "exchange": "", "routing-keys": ["q"], "reason": "rejected"}]
+    eventually(lambda: depth(api, f"{vhost}/dead")[0] == 3, "the dead letters")
+    publish(channel, "dead", ["forged"], headers={"x-death": forged})
+    for _ in range(3):
+        assert api.post(f"queues/{vhost}/dead/move-back") == {"moved": 0, "skipped": 4}
+    channel.basic_ack(get(channel, "q").tag)
+    assert api.post(f"queues/{vhost}/dead/move-back") == {"moved": 1, "skipped": 3}
+    assert marked(drain(channel, "q")) == ["4", "0"]
+    assert api.post(f"queues/{vhost}/dead/move-back") == {"moved": 2, "skipped": 1}
+    assert marked(drain(channel, "dead")) == ["forged"]
+
+
+def test_many_letters_go_back_in_order_between_other_nodes(cluster):
+    dead = declare_on(cluster.nodes[1], "quorum")
+    queue = declare_on(cluster.nodes[2], "classic", **dead_letters_to(dead))
+    api = Api(cluster.nodes[0].http_url())
+    with channel_on(cluster.nodes[2]) as channel:
+        publish(channel, queue, numbered(300), delivery_mode=1)
+        assert len(api.post(f"queues/%2F/{queue}/get", {"count": 999, "ackmode": "reject_requeue_false"})) == 300
+        eventually(lambda: depth(api, f"%2F/{dead}")[0] == 300, "the dead letters")
+        assert api.post(f"queues/%2F/{dead}/move-back") == {"moved": 300, "skipped": 0}
+        assert (marked(drain(channel, queue)), depth(api, f"%2F/{dead}")) == (numbered(300), [0, 0, 0, 0])
+
+
+def test_stalled_requests_hold_no_other_up(api, vhost):
+    stalled = [http.client.HTTPConnection(urlsplit(api.url).netloc) for _ in range(6)]
+    for connection in stalled:
+        connection.request("PUT", f"/api/queues/{vhost}/never", headers=api.headers | {"content-length": "20000000"})
+    api.put(f"queues/{vhost}/q", {"arguments": {"note": "x" * 100_000}})
+    for connection in stalled:
+        connection.close()
+
+
+def test_bindings_answer_as_ansible_and_terraform_expect(api, vhost, channel):
+    path = f"bindings/{vhost}/e/amq.topic/q/{declare(channel, 'q')}"
+    api.post(path, {"routing_key": "a.#"})
+    api.delete(f"{path}/{api.get(path)[0]['properties_key']}")
+    for missing in (path, f"queues/{vhost}/absent/bindings", "bindings/absent/e/x/q/q"):
+        assert api.get(missing) == []
+
+
+def test_an_exclusive_queue_names_its_owner_and_is_out_of_bounds(api, vhost, channel):
+    channel.queue_declare("own", exclusive=True)
+    [connection] = api.get(f"vhosts/{vhost}/connections")
+    assert api.get(f"queues/{vhost}/own")["owner_pid_details"]["name"] == connection["name"]
+    assert api.request("POST", f"bindings/{vhost}/e/amq.topic/q/own", {}).status == 400
+    assert api.request("DELETE", f"queues/{vhost}/own").status == 400
+
+
 def test_a_publish_that_a_full_queue_refuses_is_an_error(api, vhost, channel):
     declare(channel, "q", max_length=0, overflow="reject-publish")
     reply = api.request("POST", f"exchanges/{vhost}/amq.default/publish", {"routing_key": "q", "payload": "lost"})
@@ -149,7 +202,9 @@ def test_any_name_goes_in_and_comes_out_as_it_is(api, name):
     ("path", "body", "cause"),
     [
         ("queues/V/q", b"{oops", "not valid JSON"),
-        ("queues/V/q", b"[" * 100_000, "recursion limit"),
+        ("queues/V/q", b"[" * 10_000, "recursion limit"),
+        ("queues/V/q", {"arguments": {"a": [{}] * 20_000}}, "20000 values"),
+        ("vhosts/V", {"description": "x" * 20_000}, "`description`"),
         ("queues/V/q", b"\xff\xfe{\x00}\x00", "not valid JSON"),
         ("queues/V/q", [1], "must be a JSON object"),
         ("queues/V/q", {"durable": "perhaps"}, "`durable` must be true or false"),
@@ -221,6 +276,8 @@ def test_the_keys_for_proxies_other_sites_and_restrictions_take_effect(new_node)
     assert reply.headers["strict-transport-security"] == "max-age=60"
     assert api.request("PUT", "vhosts/v", {"description": "x" * 200}).status == 413
     assert api.request("PUT", "operator-policies/%2F/p", {"pattern": "", "definition": {"expires": 1}}).status == 405
+    parameter = {"component": "operator_policy", "name": "p", "value": {"pattern": "", "definition": {"expires": 1}}}
+    assert api.request("POST", "definitions/%2F", {"parameters": [parameter]}).status == 405
     assert "5 characters" in api.request("PUT", "users/u", {"tags": "", "password": "four"}).json["reason"]
 
 

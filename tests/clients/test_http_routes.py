@@ -28,6 +28,7 @@ LOCAL_POLICYMAKERS = ADMINS | {"policymaker"}
 PERMITTED = {"member", "policymaker", "monitor", "admin"}
 MEMBERS = PERMITTED | ADMINS | {"idler"}
 ALL = set(USERS) - {"untagged"}
+ANYONE = set(USERS) | {"nobody", "mistyped", "unknown"}
 
 POLICY = {"pattern": "^p", "definition": {"max-length": 1}}
 TOPIC = {"exchange": "x", "write": "", "read": ""}
@@ -36,15 +37,15 @@ LEADERS = "/health/checks/quorum-queues-without-elected-leaders"
 BINDING = "/bindings/{vhost}/e/{source}/{destination_type}/{destination}"
 # Who may, the method, the paths, and a body.
 TABLE = [
-    (ALL, "GET", "/overview /whoami /version /extensions /feature-flags /cluster-name /vhosts", None),
+    (ALL, "GET", "/overview /whoami /extensions /feature-flags /cluster-name /vhosts", None),
     (ALL, "GET", "/deprecated-features /deprecated-features/used /vhost-limits /user-limits /user-limits/{user}", None),
     (ALL, "GET", "/policies /operator-policies /exchanges /queues /queues/detailed /bindings /consumers", None),
     (ALL, "GET", "/connections /channels /connections/username/{user}", None),
     (ALL, "GET", "/healthchecks/node /healthchecks/node/{node} /health/checks/virtual-hosts", None),
-    (ALL, "GET", "/health/checks/ready-to-serve-clients /health/checks/is-in-service /health/checks/alarms", None),
+    (ANYONE, "GET", "/health/checks/ready-to-serve-clients /health/checks/is-in-service /version /auth", None),
     (ALL, "GET", "/health/checks/metadata-store/initialized /health/checks/metadata-store/initialized/with-data", None),
-    (ALL, "GET", "/health/checks/below-node-connection-limit /health/checks/reached-target-cluster-size", None),
-    (ALL, "GET", "/health/checks/local-alarms /health/checks/node-is-quorum-critical", None),
+    (ANYONE, "GET", "/health/checks/below-node-connection-limit /health/checks/reached-target-cluster-size", None),
+    (ALL, "GET", "/health/checks/alarms /health/checks/local-alarms /health/checks/node-is-quorum-critical", None),
     (ALL, "GET", "/health/checks/port-listener/{port} /health/checks/protocol-listener/{protocols}", None),
     (ALL, "GET", "/health/checks/certificate-expiration/{within}/{unit}", None),
     (ALL, "GET", f"{LEADERS}/all-vhosts {LEADERS}/all-vhosts/pattern/{{pattern}}", None),
@@ -105,7 +106,7 @@ TABLE = [
     (ADMINS, "DELETE", "/permissions/{vhost}/{user} /topic-permissions/{vhost}/{user}", None),
     (ADMINS, "DELETE", "/topic-permissions/{vhost}/{user}/{exchange} /operator-policies/{vhost}/{name}", None),
     (ADMINS, "DELETE", "/vhost-limits/{vhost}/{name} /user-limits/{user}/{name}", None),
-    (ADMINS, "DELETE", "/connections/{connection} /connections/username/{user}", None),
+    (ADMINS, "DELETE", "/connections/{connection} /connections/username/{user} /reset /reset/{node}", None),
     (ADMINS, "DELETE", "/queues/quorum/{vhost}/{name}/replicas/delete /queues/quorum/replicas/on/{node}/shrink", NODE),
 ]
 CASES = [(allowed, method, path, body) for allowed, method, paths, body in TABLE for path in paths.split()]

@@ -38,6 +38,11 @@ pub fn rehearse(metadata: &mut Metadata, node: u64, provisions: &[Provision]) ->
     metadata.apply(&source, command, &mut Vec::new()).map(drop)
 }
 
+/// For work that may take long enough to hold health checks up.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Failure::unavailable("the node is stopping"))
+}
+
 impl Call {
     pub fn node(&self) -> &Node {
         &self.state.node
@@ -66,7 +71,7 @@ impl Call {
 
     /// The body, with the path's names added, so that it reads like an entry of a definitions file.
     pub fn object(&self) -> Result<Object, Failure> {
-        let mut object = Object::parse(&self.body)?;
+        let mut object = Object::parse_small(&self.body)?;
         object.0.extend(self.names.iter().map(|(key, name)| (key.clone(), name.as_str().into())));
         Ok(object)
     }
@@ -122,7 +127,8 @@ impl Call {
     pub async fn provide(&self, provisions: impl IntoIterator<Item = Provision>) -> Result<(), Failure> {
         let provisions: Vec<Provision> = provisions.into_iter().collect();
         if !provisions.is_empty() {
-            rehearse(&mut self.metadata.clone(), self.node().id(), &provisions)?;
+            let (mut metadata, node) = (self.metadata.clone(), self.node().id());
+            let provisions = aside(move || rehearse(&mut metadata, node, &provisions).map(|()| provisions)).await??;
             self.node().provide(self.by.name.clone(), provisions).await?;
         }
         Ok(())

@@ -15,6 +15,7 @@ const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_COLUMNS: usize = 256;
 const ITEMS_PER_TURN: usize = 256;
+const MATCHES_PER_TURN: usize = 8;
 
 /// An object that is being put together.
 #[derive(Default)]
@@ -171,7 +172,8 @@ impl<'a> Listing<'a> {
     /// The items of the page. They come in their default order.
     pub async fn select<T>(&mut self, items: Vec<T>, show: impl Fn(&T, &mut Fields<'_>)) -> Result<Vec<T>, Failure> {
         self.total_count = items.len();
-        let mut kept = Vec::new();
+        let (mut kept, items_per_turn) =
+            (Vec::new(), if matches!(self.name, Some(Ok(_))) { MATCHES_PER_TURN } else { ITEMS_PER_TURN });
         for (at, item) in items.into_iter().enumerate() {
             let field = |path| Self::field(path, |fields| show(&item, fields));
             let is_kept = self.name.as_ref().is_none_or(|filter| {
@@ -183,7 +185,7 @@ impl<'a> Listing<'a> {
             if is_kept {
                 kept.push((self.sort.map(field).unwrap_or_default(), item));
             }
-            if at % ITEMS_PER_TURN == ITEMS_PER_TURN - 1 {
+            if (at + 1) % items_per_turn == 0 {
                 tokio::task::yield_now().await;
             }
         }

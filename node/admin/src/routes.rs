@@ -11,6 +11,8 @@ use crate::reply::Answer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Needs {
+    /// No login, as probes and load balancers expect.
+    Nobody,
     Management,
     Policymaker,
     Monitoring,
@@ -39,7 +41,9 @@ macro_rules! routes {
 routes! {
     GET "/overview" Management overview::get;
     GET "/whoami" Management users::who_am_i;
-    GET "/version" Management features::version;
+    GET "/version" Nobody features::version;
+    GET "/auth" Nobody features::sign_in;
+    DELETE "/reset" | "/reset/{node}" Administrator features::reset_statistics;
     GET "/extensions" | "/deprecated-features" | "/deprecated-features/used" Management features::none;
     GET "/feature-flags" Management features::flags;
     PUT "/feature-flags/{name}/enable" Administrator features::enable;
@@ -57,14 +61,15 @@ routes! {
     PUT "/log-level" Administrator nodes::put_log_level;
     PUT "/node-limits" Administrator nodes::put_limits;
 
-    GET "/health/checks/ready-to-serve-clients" Management health::ready;
-    GET "/health/checks/is-in-service" | "/health/checks/virtual-hosts" Management health::in_service;
+    GET "/health/checks/ready-to-serve-clients" Nobody health::ready;
+    GET "/health/checks/is-in-service" Nobody health::in_service;
+    GET "/health/checks/virtual-hosts" Management health::in_service;
     GET "/healthchecks/node" | "/aliveness-test/{vhost}" Management health::in_service;
     GET "/healthchecks/node/{node}" Management health::node_in_service;
     GET "/health/checks/metadata-store/initialized" Management health::metadata;
     GET "/health/checks/metadata-store/initialized/with-data" Management health::metadata_with_data;
-    GET "/health/checks/below-node-connection-limit" Management health::below_connection_limit;
-    GET "/health/checks/reached-target-cluster-size" Management health::cluster_size;
+    GET "/health/checks/below-node-connection-limit" Nobody health::below_connection_limit;
+    GET "/health/checks/reached-target-cluster-size" Nobody health::cluster_size;
     GET "/health/checks/alarms" Management health::alarms;
     GET "/health/checks/local-alarms" Management health::local_alarms;
     GET "/health/checks/port-listener/{port}" Management health::port_listener;

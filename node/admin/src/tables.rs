@@ -9,6 +9,8 @@ use crate::reply::Failure;
 
 /// What fits into one frame, as a client's table must.
 const MAX_TABLE_BYTES: usize = 128 << 10;
+const MAX_VALUES: usize = 20_000;
+const MAX_NOTE_BYTES: usize = 16 << 10;
 const MAX_NAME_BYTES: usize = 255;
 
 pub fn table_to_json(fields: &[u8]) -> Map<String, Json> {
@@ -82,14 +84,33 @@ pub fn required<T>(key: &str, value: Option<T>) -> Result<T, Failure> {
 }
 
 impl Object {
+    /// A parsed value takes hundreds of bytes, so they are counted first.
+    pub fn parse_small(bytes: &[u8]) -> Result<Self, Failure> {
+        let (mut values, mut is_quoted, mut rest) = (0, false, bytes.iter());
+        while let Some(byte) = rest.next() {
+            match byte {
+                b'"' => is_quoted = !is_quoted,
+                b'\\' => _ = rest.next(),
+                b',' | b'[' | b'{' if !is_quoted => values += 1,
+                _ => {}
+            }
+        }
+        if values > MAX_VALUES {
+            return Err(Failure::bad(format!("the body has more than {MAX_VALUES} values")));
+        }
+        Self::parse(bytes)
+    }
+
     /// Nothing at all is an empty object.
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         if bytes.trim_ascii().is_empty() {
             return Ok(Self::default());
         }
-        let json = serde_json::from_slice(bytes).map_err(|cause| Failure::bad(format!("not valid JSON: {cause}")))?;
-        Self::of("the document", &json)
+        match serde_json::from_slice(bytes).map_err(|cause| Failure::bad(format!("not valid JSON: {cause}")))? {
+            Json::Object(fields) => Ok(Self(fields)),
+            other => Self::of("the document", &other),
+        }
     }
 
     /// Erlang writes an empty object as an empty list.
@@ -142,6 +163,12 @@ impl Object {
     pub fn integer<T: TryFrom<i64>>(&self, key: &str) -> Result<Option<T>, Failure> {
         let read = |json: &Json| json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok();
         self.get(key).map(|json| read(json).ok_or_else(|| wrong(key, "a whole number within its range"))).transpose()
+    }
+
+    /// For descriptions and tags, which every node keeps in memory.
+    pub fn require_brief(&self, keys: &[&str]) -> Result<(), Failure> {
+        let long = keys.iter().find(|key| self.get(key).is_some_and(|json| json.to_string().len() > MAX_NOTE_BYTES));
+        long.map_or(Ok(()), |key| Err(wrong(key, &format!("no larger than {MAX_NOTE_BYTES} bytes"))))
     }
 
     /// A list of strings, or one string with commas.

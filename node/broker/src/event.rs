@@ -3,6 +3,8 @@
 use crate::message::{Message, Properties, TableBuilder, Value};
 
 pub const EXCHANGE: &str = "amq.rabbitmq.event";
+/// So that an event fits into a frame, whatever a client has sent.
+const MAX_VALUE_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -16,6 +18,12 @@ impl Event {
     }
 
     pub fn with(self, name: &str, value: Value<'_>) -> Self {
+        let is_too_large = match value {
+            Value::Text(bytes) | Value::Bytes(bytes) | Value::Array(bytes) => bytes.len() > MAX_VALUE_BYTES,
+            Value::Table(table) => table.as_bytes().len() > MAX_VALUE_BYTES,
+            _ => false,
+        };
+        let value = if is_too_large { Value::Text(b"(too large)") } else { value };
         Self { headers: self.headers.with(name, value), ..self }
     }
 

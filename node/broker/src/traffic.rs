@@ -143,18 +143,3 @@ impl Meter {
         Some(Box::new(Flow { total, per_second }))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rate_follows_the_traffic_and_falls_to_nothing_by_itself() {
-        let (mut meter, mut traffic) = (Meter::default(), Traffic::default());
-        traffic[Counter::Published] = 10;
-        (60_000..80_000).step_by(100).for_each(|now_ms| meter.add(now_ms, &traffic));
-        let rate_at = |now_ms| meter.read(now_ms).unwrap().rate(Counter::Published).round();
-        assert_eq!([rate_at(80_000), rate_at(82_000), rate_at(85_000)], [100.0, 56.0, 0.0]);
-        assert_eq!(meter.read(85_000).unwrap().total[Counter::Published], 2000);
-    }
-}

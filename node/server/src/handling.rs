@@ -1,11 +1,10 @@
 //! What an operator does to a queue's messages by hand, through the same requests as a channel.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use leveret_broker::access::{Permission, Principal};
-use leveret_broker::message::{BlockBuilder, Message, MessageBlock};
+use leveret_broker::message::{Message, MessageBlock};
 use leveret_broker::metadata::{Journey, QueueId, Vhost};
 use leveret_broker::queue::{Answer, Notice, Parcel, Receipt, Request, Settlement, push_range};
 use leveret_broker::traffic::Counter;
@@ -19,8 +18,9 @@ use crate::shard::Shard;
 /// Longer than a proxy waits, whose refusal says more.
 const PATIENCE: Duration = Duration::from_secs(35);
 /// A get or a browse takes no more messages once it has this much.
-const MAX_TAKEN_BYTES: usize = 32 << 20;
-const MOVED_AT_ONCE: u64 = 256;
+const MAX_TAKEN_BYTES: usize = 16 << 20;
+
+const HEADER_FRAMING_BYTES: usize = 20;
 
 /// What becomes of the messages of a get.
 #[derive(Clone, Copy, Debug)]
@@ -34,13 +34,6 @@ pub enum Afterwards {
 pub type Taken = Vec<(Parcel, u64)>;
 /// With the number of the next ready message, if there is one.
 pub type Browsed = (Vec<Parcel>, Option<u64>);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct MovedBack {
-    pub moved: u64,
-    /// They stay, since they name no queue that will take them.
-    pub skipped: u64,
-}
 
 /// Copies it out of the block that it was cut from, and returns its weight.
 fn unpin(parcel: &mut Parcel) -> usize {
@@ -72,7 +65,7 @@ impl Caller {
     }
 
     /// For each batch, the positions of the messages that its queue did not take.
-    async fn store(
+    pub async fn store(
         &self,
         batches: Vec<(QueueId, Vec<MessageBlock>)>,
     ) -> Result<Vec<Vec<std::ops::Range<u64>>>, Refusal> {
@@ -104,8 +97,27 @@ impl Caller {
         Ok(taken)
     }
 
+    pub async fn look(
+        &self,
+        queue: QueueId,
+        mut from: u64,
+        mut count: u64,
+        borrows: bool,
+    ) -> Result<Vec<Parcel>, Refusal> {
+        let (mut parcels, mut bytes) = (Vec::new(), 0);
+        while count > 0
+            && bytes < MAX_TAKEN_BYTES
+            && let Answer::Browsed(Some(mut parcel)) = self.ask(queue, Request::Browse { from, count, borrows }).await?
+        {
+            (from, bytes) = (parcel.messages.numbers().end, bytes + unpin(&mut parcel));
+            count = count.saturating_sub(parcel.messages.block.count.into());
+            parcels.push(parcel);
+        }
+        Ok(parcels)
+    }
+
     /// Whatever `outcome` is, what the caller still holds goes back; and its settlements are on disk on return.
-    async fn leave<T>(&self, queue: QueueId, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+    pub async fn leave<T>(&self, queue: QueueId, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
         let left = self.ask(queue, Request::Detach).await;
         outcome.and_then(|outcome| left.map(|_| outcome))
     }
@@ -120,6 +132,12 @@ pub async fn publish(shard: Rc<Shard>, by: Principal, vhost: Vhost, item: Vec<u8
     if message.body.len() > limit {
         let reason = format!("message size {} is larger than configured max size {limit}", message.body.len());
         return Err(Code::PreconditionFailed.because(reason));
+    }
+    let frame_max = shard.node.amqp.frame_max as usize;
+    if message.properties.len() + HEADER_FRAMING_BYTES > frame_max {
+        return Err(
+            Code::PreconditionFailed.because(format!("the properties do not fit into a frame of {frame_max} bytes"))
+        );
     }
     let (properties, exchange) = (message.parsed_properties(), Name::from(String::from_utf8_lossy(message.exchange)));
     by.check_exchange(&vhost, Permission::Write, &exchange)?;
@@ -157,74 +175,10 @@ pub async fn get(shard: Rc<Shard>, queue: QueueId, count: u64, afterwards: After
     caller.leave(queue, taken).await
 }
 
-pub async fn browse(shard: Rc<Shard>, queue: QueueId, mut from: u64, mut count: u64) -> Result<Browsed, Refusal> {
-    let (caller, mut parcels, mut bytes) = (Caller::new(&shard), Vec::new(), 0);
-    while let Answer::Browsed(Some(mut parcel)) = caller.ask(queue, Request::Browse { from, count }).await? {
-        if count == 0 || bytes >= MAX_TAKEN_BYTES {
-            return Ok((parcels, Some(parcel.messages.first)));
-        }
-        (from, bytes) = (parcel.messages.numbers().end, bytes + unpin(&mut parcel));
-        count = count.saturating_sub(parcel.messages.block.count.into());
-        parcels.push(parcel);
-    }
-    Ok((parcels, None))
-}
-
-/// The queue that the letter last died in, and the letter as a message for that queue alone.
-fn way_back(vhost: &Vhost, item: &[u8]) -> Option<(QueueId, Vec<u8>)> {
-    let letter = Message::stored(item);
-    let properties = letter.parsed_properties();
-    let (queue, exchange, routing_key) = leveret_broker::message::last_death(&properties)?;
-    let queue = vhost.queue(str::from_utf8(queue).ok()?).ok().filter(|queue| queue.holds_for.is_none())?;
-    Some((queue.id, Message { exchange, routing_key, ..letter }.encode_with(&properties)))
-}
-
-/// Each letter leaves `queue` only once the other has stored it. It looks at no more letters than were there at first.
-pub async fn move_back(
-    shard: Rc<Shard>,
-    by: Principal,
-    vhost: Vhost,
-    queue: QueueId,
-    count: u64,
-) -> Result<MovedBack, Refusal> {
-    by.check_exchange(&vhost, Permission::Write, "")?;
-    let (caller, mut outcome) = (Caller::new(&shard), MovedBack::default());
-    let Answer::Counted { messages, .. } = caller.ask(queue, Request::Count).await? else { return Err(gone()) };
-    let moving = async {
-        let mut left = count.min(messages);
-        while left > 0 {
-            if let Some(alarm) = shard.alarms.in_force.get() {
-                let reason = format!("publishers are blocked: {}; {} were moved", alarm.reason(), outcome.moved);
-                return Err(Code::ResourceError.because(reason));
-            }
-            let taken = caller.take(queue, left.min(MOVED_AT_ONCE)).await?;
-            left = if taken.is_empty() { 0 } else { left - taken.len() as u64 };
-            let mut batches: BTreeMap<QueueId, (BlockBuilder, Vec<u64>)> = BTreeMap::new();
-            for (number, item) in taken.iter().flat_map(|(parcel, _)| parcel.messages.numbered()) {
-                if let Some((target, item)) = way_back(&vhost, item).filter(|(target, _)| *target != queue)
-                    && let Ok((traits, _)) = Message::stored(&item).parsed_properties().check()
-                {
-                    let (blocks, numbers) = batches.entry(target).or_default();
-                    blocks.push(&item, traits, 0);
-                    numbers.push(number);
-                }
-            }
-            let (batches, numbers): (Vec<_>, Vec<_>) =
-                batches.into_iter().map(|(target, (blocks, numbers))| ((target, blocks.finish()), numbers)).unzip();
-            let targets: Vec<QueueId> = batches.iter().map(|(target, _)| *target).collect();
-            let (refused, view, mut settlement) = (caller.store(batches).await?, shard.view(), Settlement::default());
-            // A queue that has been deleted meanwhile confirms what it never kept.
-            let answers = targets.iter().zip(refused).zip(numbers).filter(|((it, _), _)| view.homes.contains_key(it));
-            for ((_, refused), numbers) in answers {
-                let stored = (0..).zip(numbers).filter(|(at, _)| refused.iter().all(|range| !range.contains(at)));
-                stored.for_each(|(_, number)| push_range(&mut settlement.removed, number..number + 1));
-            }
-            outcome.moved += settlement.count();
-            outcome.skipped += taken.len() as u64 - settlement.count();
-            caller.send(queue, Request::Settle(None, settlement));
-        }
-        Ok(outcome)
-    };
-    let moved = moving.await;
-    caller.leave(queue, moved).await
+pub async fn browse(shard: Rc<Shard>, queue: QueueId, from: u64, count: u64) -> Result<Browsed, Refusal> {
+    let caller = Caller::new(&shard);
+    let parcels = caller.look(queue, from, count, false).await?;
+    let end = parcels.last().map_or(from, |parcel| parcel.messages.numbers().end);
+    let next = caller.look(queue, end, 1, false).await?.pop().map(|parcel| parcel.messages.first);
+    Ok((parcels, next))
 }

@@ -15,6 +15,7 @@ mod hosted_queue;
 pub mod inspection;
 mod lifecycle;
 mod mesh;
+mod moving_back;
 mod node;
 pub mod operations;
 mod progress;
@@ -27,7 +28,8 @@ mod shard;
 mod tally;
 
 pub use doorway::{ClientListener, Doorway, PeerDoorway};
-pub use handling::{Afterwards, Browsed, MovedBack, Taken};
+pub use handling::{Afterwards, Browsed, Taken};
 pub use mesh::read_message;
+pub use moving_back::MovedBack;
 pub use node::{Listeners, Node, NodeError};
 pub use settings::{ClusterSettings, FirstStart, Seed, Settings, TokenAuthority, VERSIONS};

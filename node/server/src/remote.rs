@@ -14,8 +14,9 @@ use leveret_engine::seam;
 
 use crate::Settings;
 use crate::caller::Caller;
-use crate::handling::{self, Afterwards, Browsed, MovedBack, Taken};
+use crate::handling::{self, Afterwards, Browsed, Taken};
 use crate::inspection::{self, Findings, Health, Inquiry, Process};
+use crate::moving_back::{self, MovedBack};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError};
 use crate::operations::{self, Operation, Outcome};
 use crate::progress::Step;
@@ -144,6 +145,6 @@ impl Node {
         queue: QueueId,
         count: u64,
     ) -> Result<MovedBack, Refusal> {
-        self.run(move |shard| handling::move_back(shard, by, vhost, queue, count)).await
+        self.run(move |shard| moving_back::move_back(shard, by, vhost, queue, count)).await
     }
 }

@@ -5,10 +5,10 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use leveret_broker::Name;
-use leveret_broker::metadata::{Binding, Destination, Provision, Vhost};
+use leveret_broker::metadata::{Binding, Destination, Exchange, Provision, Vhost};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{exchanges, queues};
+use super::exchanges;
 use crate::call::Call;
 use crate::listing::{Fields, show};
 use crate::reply::{self, Answer, Failure};
@@ -19,12 +19,17 @@ static ESCAPED_IN_PATHS: AsciiSet = ESCAPED.remove(b'~');
 
 /// The routing key as a form would send it, and after a `~` a digest of the arguments if there are any.
 fn properties_key(binding: &Binding) -> String {
-    let key = percent_encode(&binding.key, ESCAPED).to_string().replace("%20", "+");
-    if binding.arguments.is_empty() {
-        return if key.is_empty() { "~".to_owned() } else { key };
-    }
+    let key = percent_encode(&binding.key, ESCAPED).to_string().replace("%20", "+") + &digest_suffix(binding);
+    if key.is_empty() { "~".to_owned() } else { key }
+}
+
+fn digest_suffix(binding: &Binding) -> String {
     let digest = xxhash_rust::xxh3::xxh3_64(&binding.arguments).to_le_bytes();
-    format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&digest[..6]))
+    if binding.arguments.is_empty() {
+        String::new()
+    } else {
+        format!("~{}", BASE64_URL_SAFE_NO_PAD.encode(&digest[..6]))
+    }
 }
 
 /// Every queue has one from the default exchange.
@@ -88,35 +93,45 @@ pub async fn list(call: &Call) -> Answer {
     call.list(items, |(vhost, binding), fields| show_binding(vhost, binding, fields)).await
 }
 
+/// These four are empty, and no error, for what does not exist.
 pub async fn to_queue(call: &Call) -> Answer {
-    let (vhost, queue) = queues::in_path(call)?;
-    list_in(call, vhost, leading_to(vhost, Destination::Queue(queue.name.clone()))).await
+    list_in(call, call.vhost()?, leading_to(call.vhost()?, Destination::Queue(call.named("name").into()))).await
 }
 
 pub async fn to_exchange(call: &Call) -> Answer {
-    let (vhost, exchange) = exchanges::in_path(call)?;
-    list_in(call, vhost, leading_to(vhost, Destination::Exchange(exchange.name.clone()))).await
+    list_in(call, call.vhost()?, leading_to(call.vhost()?, Destination::Exchange(call.named("name").into()))).await
 }
 
 pub async fn from_exchange(call: &Call) -> Answer {
-    let (vhost, exchange) = exchanges::in_path(call)?;
-    let bindings = match vhost.exchange(&exchange.name) {
-        Ok(exchange) => exchange.outbound().cloned().collect(),
-        Err(_) => vhost.queues().map(|queue| implicit(&queue.name)).collect(),
+    let vhost = call.vhost()?;
+    let bindings = match exchanges::real_name(call.named("name")) {
+        "" => vhost.queues().map(|queue| implicit(&queue.name)).collect(),
+        name => vhost.exchange(name).into_iter().flat_map(Exchange::outbound).cloned().collect(),
     };
     list_in(call, vhost, bindings).await
 }
 
-/// Those that the path leads to.
+pub async fn between(call: &Call) -> Answer {
+    match call.metadata.vhost(call.named("vhost")) {
+        Some(vhost) => list_in(call, vhost, found(call)?).await,
+        None => call.list_json(Vec::new()).await,
+    }
+}
+
+/// Those that the path leads to. Some clients put a properties key into it without escaping it again.
 fn found(call: &Call) -> Result<Vec<Binding>, Failure> {
     let (source, destination) = ends(&call.object()?)?;
     let mut bindings = leading_to(call.vhost()?, destination);
-    bindings.retain(|it| it.source == source && call.optional("key").is_none_or(|key| key == properties_key(it)));
-    Ok(bindings)
+    bindings.retain(|binding| binding.source == source);
+    let Some(key) = call.optional("key") else { return Ok(bindings) };
+    let unescaped = || bindings.iter().find(|binding| text(&binding.key) + &digest_suffix(binding) == key);
+    Ok(Vec::from_iter(bindings.iter().find(|binding| properties_key(binding) == key).or_else(unescaped).cloned()))
 }
 
-pub async fn between(call: &Call) -> Answer {
-    list_in(call, call.vhost()?, found(call)?).await
+/// Another connection's exclusive queue is not to be touched.
+fn check_destination(vhost: &Vhost, binding: &Binding) -> Result<(), Failure> {
+    let Destination::Queue(name) = &binding.destination else { return Ok(()) };
+    Ok(vhost.queue(name).map_or(Ok(()), |queue| queue.check_access(&vhost.name, u64::MAX))?)
 }
 
 pub async fn get(call: &Call) -> Answer {
@@ -129,6 +144,7 @@ pub async fn post(call: &Call) -> Answer {
     let binding = from_json(vhost, &call.object()?)?;
     let [destination, key] = [call.named("destination"), &properties_key(&binding)]
         .map(|part| percent_encode(part.as_bytes(), &ESCAPED_IN_PATHS).to_string());
+    check_destination(vhost, &binding)?;
     let change = vhost.to_bind(&call.by, binding)?;
     call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("{destination}/{key}"))]).into_response())
@@ -136,7 +152,9 @@ pub async fn post(call: &Call) -> Answer {
 
 pub async fn delete(call: &Call) -> Answer {
     let vhost = call.vhost()?;
-    let change = vhost.to_unbind(&call.by, found(call)?.pop().ok_or_else(Failure::missing)?)?;
+    let binding = found(call)?.pop().ok_or_else(Failure::missing)?;
+    check_destination(vhost, &binding)?;
+    let change = vhost.to_unbind(&call.by, binding)?;
     call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
     reply::done()
 }

@@ -30,12 +30,12 @@ fn name_of(((_, connection), channel): Channel<'_>) -> String {
 }
 
 fn show_channel(call: &Call, whole @ ((node, connection), channel): Channel<'_>, fields: &mut Fields<'_>) {
-    let (it, peer) = (&connection.description, connection.arrival.peer);
+    let it = &connection.description;
     show!(fields, {
         "name": name_of(whole), "number": channel.id.number, "node": call.node_name(node), "user": it.user,
         "user_who_performed_action": it.user, "vhost": it.vhost, "confirm": channel.has_confirms,
         "state": if it.state == leveret_protocols::ConnectionState::Flow { "flow" } else { "running" },
-        "connection_details": json!({ "name": connection.arrival.name(), "peer_host": peer.ip(), "peer_port": peer.port() }),
+        "connection_details": connections::details(connection),
         "transactional": channel.is_transactional, "consumer_count": channel.consumers.len(),
         "prefetch_count": channel.prefetch, "global_prefetch_count": channel.global_prefetch,
         "messages_unacknowledged": channel.unacked, "messages_unconfirmed": channel.unconfirmed,

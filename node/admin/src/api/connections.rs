@@ -39,6 +39,11 @@ pub fn visible<'a>(call: &Call, survey: &'a Survey, names_one: bool) -> Result<V
     }
 }
 
+/// As other objects refer to it.
+pub fn details(ConnectionFigures { arrival, .. }: &ConnectionFigures) -> serde_json::Value {
+    json!({ "name": arrival.name(), "peer_host": arrival.peer.ip(), "peer_port": arrival.peer.port() })
+}
+
 fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fields<'_>) {
     let (arrival, it, tls) = (&found.arrival, &found.description, found.arrival.tls.as_deref());
     let (certificate, properties) =

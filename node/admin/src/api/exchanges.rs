@@ -26,7 +26,7 @@ fn default_exchange() -> Arc<ExchangeDefinition> {
     Arc::new(ExchangeDefinition { name, kind, durable: true, auto_delete: false, internal: false, arguments })
 }
 
-pub fn in_path(call: &Call) -> Result<(&Vhost, Arc<ExchangeDefinition>), Failure> {
+fn in_path(call: &Call) -> Result<(&Vhost, Arc<ExchangeDefinition>), Failure> {
     let vhost = call.vhost()?;
     match real_name(call.named("name")) {
         "" => Ok((vhost, default_exchange())),

@@ -40,3 +40,14 @@ pub async fn enable(call: &Call) -> Answer {
         false => Err(Failure::bad(format!("there is no feature flag '{name}'"))),
     }
 }
+
+/// The UI sends no one to an identity provider.
+pub async fn sign_in(_: &Call) -> Answer {
+    reply::ok(&json!({ "oauth_enabled": false }))
+}
+
+/// Scripts ask for this when RabbitMQ's statistics have gone stale. Here they are always read afresh.
+pub async fn reset_statistics(call: &Call) -> Answer {
+    call.optional("node").map(|_| call.named_node()).transpose()?;
+    reply::done()
+}

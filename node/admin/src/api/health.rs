@@ -30,8 +30,10 @@ fn when_full(health: &Health) -> Option<&'static str> {
     (health.connections >= health.connection_limit).then_some("the node has its limit of connections")
 }
 
-fn queue_to_json(vhost: &str, name: &str) -> Json {
-    json!({ "name": name, "virtual_host": vhost, "readable_name": format!("queue '{name}' in vhost '{vhost}'") })
+fn queue_to_json(call: &Call, vhost: &str, name: &str) -> Json {
+    let kind =
+        call.metadata.vhost(vhost).and_then(|vhost| vhost.queue(name).ok()).map_or(QueueKind::Quorum, |it| it.kind);
+    json!({ "name": name, "type": kind.name(), "virtual_host": vhost, "readable_name": format!("queue '{name}' in vhost '{vhost}'") })
 }
 
 pub async fn ready(call: &Call) -> Answer {
@@ -146,7 +148,8 @@ pub async fn quorum_critical(call: &Call) -> Answer {
     }
     let may_see =
         |vhost: &str| call.is_monitor() || call.metadata.vhost(vhost).is_some_and(|vhost| call.may_see(vhost));
-    let queues = found.queues.iter().filter(|queue| may_see(&queue.vhost)).map(|it| queue_to_json(&it.vhost, &it.name));
+    let queues =
+        found.queues.iter().filter(|queue| may_see(&queue.vhost)).map(|it| queue_to_json(call, &it.vhost, &it.name));
     let details = json!({ "queues": queues.collect::<Vec<_>>(), "metadata": found.is_critical_for_metadata });
     verdict(Some("queues or the metadata would lose their majority if this node stopped"), details)
 }
@@ -158,7 +161,9 @@ pub async fn leaders(call: &Call) -> Answer {
     for vhost in call.vhosts()? {
         let meant = vhost.queues().filter(|queue| queue.kind == QueueKind::Quorum && pattern.matches(&queue.name));
         queues.extend(
-            meant.filter(|queue| !survey.has_majority(queue)).map(|queue| queue_to_json(&vhost.name, &queue.name)),
+            meant
+                .filter(|queue| !survey.has_majority(queue))
+                .map(|queue| queue_to_json(call, &vhost.name, &queue.name)),
         );
     }
     verdict_on("queues", queues, "quorum queues have no majority to elect a leader")

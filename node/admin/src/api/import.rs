@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 
 use super::{bindings, exchanges, limits, parameters, permissions, policies, queues, users, vhosts};
 use crate::State;
-use crate::call::{Call, rehearse};
+use crate::call::{Call, aside, rehearse};
 use crate::reply::{self, Answer, Failure};
 use crate::tables::Object;
 
@@ -216,8 +216,7 @@ pub async fn carry_out(
     by: Name,
     plan: impl FnOnce() -> Result<Planned, Failure> + Send + 'static,
 ) -> Result<Vec<String>, Failure> {
-    let planned = tokio::task::spawn_blocking(plan).await;
-    let (provisions, warnings) = planned.map_err(|_| Failure::unavailable("the node is stopping"))??;
+    let (provisions, warnings) = aside(plan).await??;
     for (at, provisions) in provisions.chunks(PROVISIONS_PER_ENTRY).enumerate() {
         state.node.provide(by.clone(), provisions.to_vec()).await.map_err(|refusal| match at {
             0 => Failure::from(refusal),
@@ -250,9 +249,16 @@ async fn document(call: &Call) -> Result<Bytes, Failure> {
 pub async fn post(call: &Call) -> Answer {
     let (state, document, into) =
         (Arc::clone(&call.state), document(call).await?, call.optional("vhost").map(Name::from));
+    let for_operator_policies = policies::check_changeable(call, Author::Operator);
     let plan = move || {
         let mut plan = Plan::new(&state);
-        plan.add_file(&parse(&document)?, into.as_ref()).map(|()| plan.finish())
+        plan.add_file(&parse(&document)?, into.as_ref())?;
+        let sets_one =
+            |it: &Provision| matches!(it, Provision::Change { change: Change::SetPolicy(Author::Operator, _), .. });
+        if plan.provisions.iter().any(sets_one) {
+            for_operator_policies?;
+        }
+        Ok(plan.finish())
     };
     let warnings = carry_out(&call.state, call.by.name.clone(), plan).await?;
     if call.is_set("report") { reply::ok(&json!({ "warnings": warnings })) } else { reply::done() }

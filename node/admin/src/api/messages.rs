@@ -8,14 +8,12 @@ use leveret_server::{Afterwards, MovedBack};
 use serde_json::{Map, Value as Json, json};
 
 use super::{exchanges, queues};
-use crate::call::Call;
+use crate::call::{Call, aside};
 use crate::reply::{self, Answer, Failure};
 use crate::tables::{Object, required, table_to_json, text};
 
 const MAX_COUNT: u64 = 50_000;
 const DEFAULT_BROWSED: u64 = 20;
-/// One request moves no more, since it holds those that it skips.
-const MAX_MOVED: u64 = 1_000_000;
 const TEXT_PROPERTIES: [&str; 10] = [
     "content_type",
     "content_encoding",
@@ -61,7 +59,10 @@ fn item_from_json(exchange: &str, object: &Object) -> Result<Vec<u8>, Failure> {
         TEXT_PROPERTIES.iter().chain(&["headers", "delivery_mode", "priority", "timestamp"]).any(|it| it == key)
     };
     if let Some(key) = given.0.keys().find(|key| !known(key)) {
-        return Err(Failure::bad(format!("'{key}' is not a property of messages; it may belong in `headers`")));
+        tracing::warn!(
+            "a message is published without {:?}, which is no property",
+            &key[..key.floor_char_boundary(80)]
+        );
     }
     if let Some(expiration) = given.0.get_mut("expiration").filter(|json| json.is_number()) {
         *expiration = expiration.to_string().into();
@@ -124,8 +125,8 @@ impl Rendering {
     }
 }
 
-fn limited(count: u64, most: u64) -> Result<u64, Failure> {
-    if count <= most { Ok(count) } else { Err(Failure::bad(format!("`count` may be {most} at most"))) }
+fn limited(count: u64) -> Result<u64, Failure> {
+    if count <= MAX_COUNT { Ok(count) } else { Err(Failure::bad(format!("`count` may be {MAX_COUNT} at most"))) }
 }
 
 pub async fn publish(call: &Call) -> Answer {
@@ -144,36 +145,39 @@ pub async fn get(call: &Call) -> Answer {
         other => return Err(Failure::bad(format!("unknown `ackmode` '{other}'"))),
     };
     let rendering = Rendering::new(object.optional_text("encoding")?, object.integer("truncate")?)?;
-    let count = limited(required("count", object.integer("count")?)?, MAX_COUNT)?;
+    let count = limited(required("count", object.integer("count")?)?)?;
     let taken = call.node().get(queue.id_unless_stream(&vhost.name, "basic.get")?, count, afterwards).await?;
-    let to_json = |(parcel, remaining): &(Parcel, u64)| {
+    let to_json = move |(parcel, remaining): &(Parcel, u64)| {
         let mut json = rendering.to_json(parcel, parcel.messages.items().next().unwrap_or_default());
         json["message_count"] = (*remaining).into();
         json
     };
-    reply::ok(&taken.iter().map(to_json).collect::<Vec<_>>())
+    aside(move || reply::ok(&taken.iter().map(to_json).collect::<Vec<_>>())).await?
 }
 
 pub async fn browse(call: &Call) -> Answer {
     let (_, queue) = queues::usable(call, Permission::Read)?;
     let rendering = Rendering::new(call.asked("encoding"), call.number("truncate")?)?;
-    let count = limited(call.number("count")?.unwrap_or(DEFAULT_BROWSED), MAX_COUNT)?;
+    let count = limited(call.number("count")?.unwrap_or(DEFAULT_BROWSED))?;
     let (parcels, next) = call.node().browse(queue.id, call.number("from")?.unwrap_or(0), count).await?;
-    let mut messages = Vec::new();
-    for parcel in &parcels {
-        for (number, item) in parcel.messages.numbered() {
-            let mut json = rendering.to_json(parcel, item);
-            json["number"] = number.into();
-            messages.push(json);
+    let render = move || {
+        let mut messages = Vec::new();
+        for parcel in &parcels {
+            for (number, item) in parcel.messages.numbered() {
+                let mut json = rendering.to_json(parcel, item);
+                json["number"] = number.into();
+                messages.push(json);
+            }
         }
-    }
-    reply::ok(&json!({ "messages": messages, "next": next }))
+        reply::ok(&json!({ "messages": messages, "next": next }))
+    };
+    aside(render).await?
 }
 
 pub async fn move_back(call: &Call) -> Answer {
     let (vhost, queue) = queues::usable(call, Permission::Read)?;
     queue.refuse_if_hidden(&vhost.name)?;
-    let count = limited(call.object()?.integer("count")?.unwrap_or(MAX_MOVED), MAX_MOVED)?;
+    let count = call.object()?.integer("count")?.unwrap_or(u64::MAX);
     let queue = queue.id_unless_stream(&vhost.name, "moving back")?;
     let MovedBack { moved, skipped } = call.node().move_back(call.by.clone(), vhost.clone(), queue, count).await?;
     reply::ok(&json!({ "moved": moved, "skipped": skipped }))

@@ -33,7 +33,8 @@ pub async fn get(call: &Call) -> Answer {
         }
     }
     let (settings, http, headcount) = (call.node().settings(), &call.state.options.http, activity.headcount);
-    let (nodes, confirms) = (|| survey.nodes.iter().filter(|_| call.is_monitor()), &survey.all.confirms);
+    let (nothing, nodes) = (Findings::default(), || survey.nodes.iter().filter(|_| call.is_monitor()));
+    let all @ Findings { confirms, .. } = if call.is_monitor() { &survey.all } else { &nothing };
     call.show(|fields| {
         nodes::show_versions(env!("CARGO_PKG_VERSION"), fields);
         fields.message_stats(Some(&activity.flow), CHANNEL_STATS);
@@ -45,7 +46,7 @@ pub async fn get(call: &Call) -> Answer {
             "sample_retention_policies": json!({ "global": [], "basic": [], "detailed": [] }),
             "login_timeout_seconds": http.login_timeout.as_secs(),
             "queue_totals": object(|fields| survey.sum(vhosts.iter().copied()).show_depth(fields)),
-            "churn_rates": object(|fields| nodes::show_churn(&survey.all, fields)),
+            "churn_rates": object(|fields| nodes::show_churn(all, fields)),
             "object_totals": json!({
                 "connections": headcount.connections, "channels": headcount.channels, "consumers": headcount.consumers,
                 "queues": vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>(),

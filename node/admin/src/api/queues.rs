@@ -11,7 +11,7 @@ use leveret_server::inspection::{Inquiry, Queues, Selector};
 use serde_json::{Map, Value as Json, json};
 
 use super::queue_figures::{Sum, Survey};
-use super::{channels, vhosts};
+use super::{channels, connections, vhosts};
 use crate::call::Call;
 use crate::listing::{Fields, Listing, Stats, show};
 use crate::reply::{self, Answer, Failure};
@@ -157,13 +157,15 @@ pub fn usable(call: &Call, permission: Permission) -> Result<(&Vhost, &Arc<Queue
 
 pub async fn get(call: &Call) -> Answer {
     let (vhost, queue) = in_path(call)?;
-    let connections = Some(Selector { consuming: Some(queue.id), ..Selector::default() });
+    let connections = Some(Selector { using: Some((queue.id, queue.owner)), ..Selector::default() });
     let inquiry = Inquiry { queues: Queues::These(vec![queue.id]), connections, channels: true, ..Inquiry::default() };
     let survey = Survey::take(call, inquiry).await?;
     let consumers: Vec<Json> = channels::consumers_in(call, &survey, |consumer| consumer.queue == queue.id);
     let tag_where = |key: &str, value: Json| consumers.iter().find(|it| it[key] == value).map(|it| &it["consumer_tag"]);
+    let owner = connections::all_in(&survey).into_iter().find(|(_, found)| Some(found.id) == queue.owner);
     call.show(|fields| {
         show_queue(call, &survey, vhost, queue, fields);
+        owner.into_iter().for_each(|(_, found)| fields.set("owner_pid_details", &connections::details(found)));
         show!(fields, {
             "consumer_details": consumers, "incoming": json!([]), "deliveries": json!([]),
             "exclusive_consumer_tag": tag_where("exclusive", true.into()),

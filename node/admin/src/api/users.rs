@@ -42,6 +42,7 @@ fn hash(options: &Options, hashing: Hashing, password: &str) -> Result<PasswordH
 /// With neither a password nor a hash, a user keeps the password that it has, and a new one has none.
 pub fn from_json(state: &State, metadata: &Metadata, object: &Object) -> Result<Vec<Provision>, Failure> {
     let name = object.name("name")?;
+    object.require_brief(&["tags", "password_hash"])?;
     let is_old_style_administrator = object.flag("administrator")?;
     let old_style_tags = is_old_style_administrator.map(|is| Vec::from_iter(is.then(|| "administrator".to_owned())));
     let tags = required("tags", object.list("tags")?.or(old_style_tags))?;
@@ -87,8 +88,13 @@ pub async fn get(call: &Call) -> Answer {
     call.show_json(call.metadata.user(call.named("name")).map(|user| to_json(&call.metadata, user)))
 }
 
+/// As in RabbitMQ, leaving the password out takes it away. Only the command line changes tags alone.
 pub async fn put(call: &Call) -> Answer {
-    call.provide(from_json(&call.state, &call.metadata, &call.object()?)?).await?;
+    let mut object = call.object()?;
+    if !call.by.is_operator() && object.get("password").or(object.get("password_hash")).is_none() {
+        object.0.insert("password_hash".to_owned(), "".into());
+    }
+    call.provide(from_json(&call.state, &call.metadata, &object)?).await?;
     reply::stored(call.metadata.user(call.named("name")).is_some())
 }
 

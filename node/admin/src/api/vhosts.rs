@@ -37,6 +37,7 @@ pub fn queue_kind(name: &str) -> Result<Option<QueueKind>, Failure> {
 pub fn from_json(metadata: &Metadata, object: &Object) -> Result<Provision, Failure> {
     let (name, mut settings) = (object.name("name")?, object.object("metadata")?);
     settings.0.extend(object.0.clone().into_iter().filter(|(_, value)| !value.is_null()));
+    settings.require_brief(&["description", "tags"])?;
     if settings.flag("tracing")? == Some(true) {
         return Err(Failure::bad("Leveret has no message tracing"));
     }
@@ -86,13 +87,18 @@ pub async fn get(call: &Call) -> Answer {
     call.show(|fields| show_vhost(call, &survey, vhost, fields))
 }
 
-/// A stored user who makes a vhost may do anything in it.
+/// A stored user who makes a vhost may do anything in it. As in RabbitMQ, leaving the default type out resets it,
+/// though not from the command line.
 pub async fn put(call: &Call) -> Answer {
     let (vhost, was_there) = (call.named("name").into(), call.metadata.vhost(call.named("name")).is_some());
+    let mut object = call.object()?;
+    let names_kind = |it: &Object| it.get("default_queue_type").or(it.get("defaultqueuetype")).is_some();
+    if !call.by.is_operator() && !names_kind(&object) && !names_kind(&object.object("metadata")?) {
+        object.0.insert("default_queue_type".to_owned(), "undefined".into());
+    }
     let is_stored_user = !call.by.is_operator() && call.by.token().is_none();
     let grant = Provision::Permissions { vhost, user: call.by.name.clone(), permissions: Some(Permissions::default()) };
-    let provisions =
-        [Some(from_json(&call.metadata, &call.object()?)?), (is_stored_user && !was_there).then_some(grant)];
+    let provisions = [Some(from_json(&call.metadata, &object)?), (is_stored_user && !was_there).then_some(grant)];
     call.provide(provisions.into_iter().flatten().collect::<Vec<_>>()).await?;
     reply::stored(was_there)
 }

@@ -3,28 +3,24 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams, Request};
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, on};
-use http_body_util::LengthLimitError;
+use bytes::Bytes;
 use leveret_broker::access::Principal;
-use tokio::sync::Semaphore;
 use tower_service::Service;
 
 use super::browsers;
+use super::room::Room;
 use crate::call::Call;
 use crate::reply::{Answer, Failure};
 use crate::routes::{Needs, ROUTES, Route};
 use crate::{Reply, State, metrics, ui};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(120);
-/// The bodies in hand may together be this many times the largest.
-const BODIES_AT_ONCE: usize = 4;
 const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub struct Gate {
@@ -46,11 +42,11 @@ fn query_of(uri: &Uri) -> Vec<(String, String)> {
 
 impl Gate {
     pub fn new(state: Arc<State>) -> Self {
-        let body_room = Arc::new(Semaphore::new(state.options.http.max_body_bytes * BODIES_AT_ONCE));
+        let room = Arc::new(Room::new(state.options.http.max_body_bytes));
         let router = ROUTES.iter().copied().flatten().fold(Router::new(), |router, route| {
-            let (state, body_room) = (state.clone(), body_room.clone());
+            let (state, room) = (state.clone(), room.clone());
             let method = route.method.parse::<Method>().ok().and_then(|method| MethodFilter::try_from(method).ok());
-            let handler = move |request| async move { handle(state, &body_room, route, request).await };
+            let handler = move |request| async move { handle(state, &room, route, request).await };
             router.route(route.path, on(method.expect("the table names only common methods"), handler))
         });
         let not_allowed =
@@ -143,6 +139,7 @@ fn challenge(response: &mut Response, has_credentials: bool) {
 
 fn check_tags(needs: Needs, has_tag: impl Fn(&str) -> bool) -> Result<(), Failure> {
     let (tags, reason): (&[&str], _) = match needs {
+        Needs::Nobody => return Ok(()),
         Needs::Management => (&["management", "policymaker", "monitoring"], "Not management user"),
         Needs::Policymaker => (&["policymaker"], "Not policymaker user"),
         Needs::Monitoring => (&["monitoring"], "Not monitor user"),
@@ -151,41 +148,36 @@ fn check_tags(needs: Needs, has_tag: impl Fn(&str) -> bool) -> Result<(), Failur
     tags.iter().chain(&["administrator"]).any(|tag| has_tag(tag)).then_some(()).ok_or_else(|| Failure::refused(reason))
 }
 
-async fn handle(state: Arc<State>, body_room: &Semaphore, route: &Route, request: Request) -> Answer {
+async fn handle(state: Arc<State>, room: &Room, route: &Route, request: Request) -> Answer {
     let (mut parts, body) = request.into_parts();
     let by = match parts.extensions.get().copied().ok_or_else(Failure::missing)? {
         Sender::Operator => Principal::operator(),
+        Sender::At(_) if route.needs == Needs::Nobody => Principal::default(),
         Sender::At(peer) => state.log_in(&parts.headers, peer).await?,
     };
     check_tags(route.needs, |tag| by.has_tag(&state.node.metadata(), tag))?;
     let names = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(|it| Failure::bad(it.body_text()))?;
     let names = names.iter().map(|(key, name)| (key.to_owned(), name.to_owned())).collect();
 
-    // The operator's is in memory already.
-    let limit = if by.is_operator() { usize::MAX } else { state.options.http.max_body_bytes };
-    let too_large = || {
-        let reason = format!("the body is larger than {limit} bytes, which `management.http.max_body_size` sets");
-        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "bad_request", reason)
+    let body = match by.is_operator() {
+        _ if parts.method.is_safe() => Bytes::new(),
+        // It is in memory already.
+        true => axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default(),
+        false => room.read(body).await?,
     };
-    let expected = body.size_hint().exact().unwrap_or(limit as u64);
-    if expected > limit as u64 {
-        return Err(too_large());
-    }
-    let _room = body_room.acquire_many(if by.is_operator() { 0 } else { expected as u32 }).await;
-    let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await;
-    let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "the body did not arrive in time");
-    let body = body.map_err(late)?.map_err(|cause| match cause.into_inner() {
-        cause if cause.is::<LengthLimitError>() => too_large(),
-        cause => Failure::bad(format!("cannot read the body: {cause}")),
-    })?;
 
     let (metadata, query) = (state.node.metadata(), query_of(&parts.uri));
     if metadata.roster().member(state.node.id()).is_none() && !route.path.starts_with("/health") {
         return Err(Failure::unavailable("this node is still starting, or waiting for its cluster; its log says more"));
     }
     let call = Call { state, by, metadata, method: parts.method, headers: parts.headers, names, query, body };
-    if call.optional("vhost").is_some() {
+    // Terraform tells by an empty list that a binding has gone with its vhost.
+    let lists_bindings = route.method == "GET" && route.path.ends_with("{destination}");
+    if call.optional("vhost").is_some_and(|vhost| !lists_bindings || call.metadata.vhost(vhost).is_some()) {
         call.vhost()?;
     }
-    (route.handler)(&call).await
+    let takes_messages = route.path.ends_with("/get") || route.path.ends_with("/messages");
+    let seat = if takes_messages { Some(room.seat().await?) } else { None };
+    let response = (route.handler)(&call).await?;
+    if call.by.is_operator() { Ok(response) } else { room.send(response, seat).await }
 }

@@ -10,6 +10,9 @@ use leveret_broker::event::Event;
 use crate::State;
 use crate::reply::Failure;
 
+/// A name may be a token in the wrong field, whose signature is at its end.
+const MAX_SHOWN_NAME_CHARS: usize = 80;
+
 impl State {
     pub(super) async fn log_in(&self, headers: &HeaderMap, peer: IpAddr) -> Result<Principal, Failure> {
         let not_authorized = |reason| Failure::new(StatusCode::UNAUTHORIZED, "not_authorized", reason);
@@ -49,7 +52,7 @@ impl State {
             None if backends.contains(&Backend::OAuth) => self.with_token(secret).await,
             found => found.ok_or_else(|| "no such user with that password".to_owned()),
         };
-        (name.chars().take(255).collect(), found)
+        (name.chars().take(MAX_SHOWN_NAME_CHARS).collect(), found)
     }
 
     async fn with_token(&self, token: &[u8]) -> Result<Principal, String> {

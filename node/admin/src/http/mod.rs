@@ -3,6 +3,7 @@
 mod browsers;
 mod dispatch;
 mod login;
+mod room;
 
 use std::convert::Infallible;
 use std::io;

@@ -52,18 +52,3 @@ impl fmt::Debug for PasswordHash {
         f.write_str("PasswordHash(..)")
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The expected value is from `rabbit_password:salted_hash` in RabbitMQ 4.2.5.
-    #[test]
-    fn a_hash_is_the_one_rabbitmq_computes() {
-        let hash = PasswordHash::new(Hashing::Sha256, [0x90, 0x8d, 0xc6, 0x0a], b"test12");
-        let hex: String = hash.salted.iter().map(|byte| format!("{byte:02X}")).collect();
-        assert_eq!(hex, "908DC60AA5B924B3096B8897D65A3B5F80FA5DB62A94B83122CDF4F8FEAD10D515D8F391");
-        assert!(hash.matches(b"test12"));
-        assert!(!hash.matches(b"test13"));
-    }
-}

@@ -85,6 +85,13 @@ impl Contents {
         self.held.entry(channel).or_default().insert_range(numbers);
     }
 
+    /// For ready messages from anywhere in a lane.
+    pub fn lend_unseen(&mut self, channel: ChannelId, messages: &Messages) {
+        self.lanes.values_mut().for_each(|lane| _ = lane.ready.remove_range(messages.numbers()));
+        self.scale.iter_mut().for_each(|scale| scale.remove(messages));
+        self.lend(channel, messages.numbers());
+    }
+
     /// Moves to `settled` those of `ranges` that the channel holds.
     pub fn settle(&mut self, channel: ChannelId, ranges: Vec<Range<u64>>, settled: &mut Numbers) {
         let Some(held) = self.held.get_mut(&channel).filter(|_| !ranges.is_empty()) else { return };

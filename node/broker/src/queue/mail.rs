@@ -140,7 +140,11 @@ pub enum Request {
     Browse {
         from: u64,
         count: u64,
+        /// The channel then holds them, though no consumer counts as having seen them.
+        borrows: bool,
     },
+    /// What the channel holds is ready again, with no count against it.
+    PutBack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,6 +227,7 @@ impl Request {
                 | Self::Count
                 | Self::Delete { .. }
                 | Self::Browse { .. }
+                | Self::PutBack
         )
     }
 

@@ -63,6 +63,7 @@ use reader::Reader;
 use senders::{Refusals, Serials};
 use showing::Browse;
 pub use showing::{Depth, Figures};
+pub use sizes::Sizes;
 use stream::{Search, Stream};
 use turn::Wait;
 pub use turn::{Shelf, Turn};

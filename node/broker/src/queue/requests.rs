@@ -63,8 +63,14 @@ impl Queue {
                 notices.push((from, Notice::Answer(Answer::Done)));
             }
             Request::Get => self.lead.pending.gets.push_back(from),
-            Request::Browse { from: first, count } => {
-                self.lead.pending.browses.push_back(Browse { channel: from, from: first, count });
+            Request::Browse { from: first, count, borrows } => {
+                self.lead.pending.browses.push_back(Browse { channel: from, from: first, count, borrows });
+            }
+            Request::PutBack => {
+                self.lead.pending.browses.retain(|browse| browse.channel != from);
+                let held = self.lead.contents.take_held(from..=from);
+                self.lead.contents.make_ready(held, &self.ledger.levels);
+                answer(Answer::Done);
             }
             Request::Purge => {
                 self.lead.pending.after_releases.push((from, Notice::Answer(self.count())));
@@ -142,6 +148,7 @@ impl Queue {
     pub fn end_visit(&mut self, visit: u32) {
         let sender = self.visits.remove(&visit);
         self.lead.pending.gets.retain(|channel| channel.visit != visit);
+        self.lead.pending.browses.retain(|browse| browse.channel.visit != visit);
         self.lead.pending.postponed.retain(|(channel, _)| channel.visit != visit);
         let held = self.lead.contents.take_held(channels_of(visit));
         self.lead.contents.make_ready(held, &self.ledger.levels);

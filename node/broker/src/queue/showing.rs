@@ -1,4 +1,4 @@
-//! What operators see of a queue: its figures, and its messages where they lie. Neither changes anything.
+//! What operators see of a queue: its figures, and its messages where they lie.
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,7 @@ pub(super) struct Browse {
     pub channel: ChannelId,
     pub from: u64,
     pub count: u64,
+    pub borrows: bool,
 }
 
 fn first_from(numbers: &Numbers, from: u64) -> Option<u64> {
@@ -95,7 +96,7 @@ impl Queue {
     }
 
     pub(super) fn serve_browses(&mut self, turn: &Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
-        while let Some(&Browse { channel, from, count }) = self.lead.pending.browses.front() {
+        while let Some(&Browse { channel, from, count, borrows }) = self.lead.pending.browses.front() {
             let lanes = self.lead.contents.lanes.values().map(|lane| (&lane.ready, lane.delivered_end));
             let sets = lanes.chain(self.stream.iter().map(|stream| (&stream.readable, 0)));
             let heads =
@@ -107,7 +108,12 @@ impl Queue {
                 let messages = Reader::default().take(first, ready, (count, usize::MAX), turn.shelf)?;
                 Ok(Parcel { messages, is_redelivered, delivery_count })
             });
-            outbox.push((channel, Notice::Answer(Answer::Browsed(parcel.transpose()?))));
+            let parcel = parcel.transpose()?;
+            parcel
+                .iter()
+                .filter(|_| borrows)
+                .for_each(|parcel| self.lead.contents.lend_unseen(channel, &parcel.messages));
+            outbox.push((channel, Notice::Answer(Answer::Browsed(parcel))));
             self.lead.pending.browses.pop_front();
         }
         Ok(())

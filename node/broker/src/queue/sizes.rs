@@ -58,20 +58,3 @@ impl Sizes {
         bytes.round() as u64
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::queue::groups::numbers_in;
-
-    #[test]
-    fn the_latest_messages_of_a_long_history_weigh_about_what_they_did() {
-        let (mut sizes, size) = (Sizes::default(), |number: u64| 1 + number / 100 + number * 7 % 50);
-        (0..100_000).for_each(|number| sizes.push(number, size(number) as f64));
-        assert_eq!(sizes.0.len(), MAX_STRETCHES);
-        for first in [0, 50_000, 99_000, 99_990, 99_999] {
-            let (weight, truth) = (sizes.weigh(&numbers_in(first..100_000)), (first..100_000).map(size).sum::<u64>());
-            assert!(weight.abs_diff(truth) <= truth / 50, "from {first}: {weight} for {truth}");
-        }
-    }
-}

@@ -1,9 +1,9 @@
-//! Scopes, provisions that fail or outlive a snapshot, and the census.
+//! Passwords, patterns, scopes, provisions that fail or outlive a snapshot, and the census.
 
 use leveret_broker::access::Permission::{Configure, Read, Write};
 use leveret_broker::access::{Census, Permissions, Principal, Token};
 use leveret_broker::metadata::*;
-use leveret_broker::{Name, Refusal};
+use leveret_broker::{Name, Pattern, Refusal};
 
 use crate::metadata::{VHOST, founded, queue};
 
@@ -103,4 +103,37 @@ fn a_limit_counts_other_nodes_for_as_long_as_they_are_up() {
     assert!(here.admit(&metadata, &user, &vhost).is_ok());
     drop(seats);
     assert_eq!(here.own_limited(&metadata), Default::default());
+}
+
+/// The expected value is from `rabbit_password:salted_hash` in RabbitMQ 4.2.5.
+#[test]
+fn a_hash_is_the_one_rabbitmq_computes() {
+    let hash = PasswordHash::new(Hashing::Sha256, [0x90, 0x8d, 0xc6, 0x0a], b"test12");
+    let hex: String = hash.salted.iter().map(|byte| format!("{byte:02X}")).collect();
+    assert_eq!(hex, "908DC60AA5B924B3096B8897D65A3B5F80FA5DB62A94B83122CDF4F8FEAD10D515D8F391");
+    assert!(hash.matches(b"test12"));
+    assert!(!hash.matches(b"test13"));
+}
+
+#[test]
+fn patterns_that_rabbitmq_takes_mean_the_same() {
+    for (pattern, matching, other) in [
+        (r"^(?!amq\.).*", "orders", "amq.topic"),
+        (r"^((?!amq\.)(?!tmp).)*$", &*"a".repeat(255), "a-tmp"),
+        (r"^(?=.*\d)(?!.*\s)", "q1", "q 1"),
+        (r"^orders\.\w{1,255}$", "orders.eu_1", "orders.ä"),
+        (r"^[\w-.]+$", "a-b.c", "a/b"),
+        (r"^[^\W\d]\D\S$", "a-1", "1-1"),
+        (r"^\Q*.(\E\\w$", r"*.(\w", r"*.(\a"),
+    ] {
+        let compiled = Pattern::new(pattern).unwrap();
+        assert!(compiled.matches(matching) && !compiled.matches(other), "{pattern}");
+    }
+}
+
+#[test]
+fn a_pattern_whose_cost_has_no_small_bound_is_refused() {
+    for pattern in ["(?=.*a$)".repeat(17), "(?:(?=(?:(?=.*a).)*).)*".to_owned(), "a\\".to_owned()] {
+        assert!(Pattern::new(&pattern).is_err(), "{pattern}");
+    }
 }

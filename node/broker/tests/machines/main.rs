@@ -3,6 +3,7 @@
 mod access;
 mod codecs;
 mod features;
+mod figures;
 mod hosted_queue;
 mod metadata;
 mod placement;

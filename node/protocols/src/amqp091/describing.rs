@@ -8,6 +8,10 @@ use super::session::{Session, State};
 use crate::{Arrival, ChannelDescription, ConnectionDescription, ConnectionState, Headcount, Usage};
 
 impl Session {
+    pub fn id(&self) -> u64 {
+        self.link.connection
+    }
+
     pub fn arrival(&self) -> &Arrival {
         &self.arrival
     }

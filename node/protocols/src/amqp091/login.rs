@@ -11,6 +11,7 @@ use super::session::{Session, State};
 use super::{Mechanism, Settings};
 use crate::{Context, Happening, Outgoing};
 
+const MAX_SHOWN_NAME_CHARS: usize = 80;
 const START_OK: MethodId = (10, 11);
 const UPDATE_SECRET: MethodId = (10, 70);
 
@@ -92,6 +93,8 @@ impl Session {
                 self.link.send(0, Method::ConnectionTune { channel_max, frame_max, heartbeat });
             }
             Err(why) => {
+                // It may be a token in the wrong field, whose signature is at its end.
+                let name: String = name.chars().take(MAX_SHOWN_NAME_CHARS).collect();
                 tracing::warn!("{mechanism} login refused: user {name:?}: {why}");
                 self.link.happened(Happening::LoginFailed { name });
                 if !self.link.capabilities.authentication_failure_close {

@@ -153,6 +153,7 @@ impl WiredNode {
                 Outgoing::TakeReplies(..) => {}
                 Outgoing::Reply { from, receipt, .. } => self.post(METADATA, [(from, Notice::Stored(receipt))]),
                 Outgoing::FindRequester { from, .. } => self.post(METADATA, [(from, Notice::Answer(Answer::Gone))]),
+                Outgoing::Verify(_) | Outgoing::Happened(_) => {}
             },
             Move::Notice(lane) => {
                 let (to, notice) = pop(&mut self.notices, lane);
@@ -253,6 +254,7 @@ impl WiredNode {
         self.metadata_version += 1;
         for effect in effects {
             match effect {
+                Effect::UserDeleted(_) | Effect::VhostDeleted(_) => {}
                 Effect::QueueCreated { vhost, definition } => {
                     let (id, name) = (definition.id, definition.name.clone());
                     let mut machine = Queue::new(vhost, definition, &[]).unwrap();

@@ -43,8 +43,8 @@ pub struct Selector {
     pub vhost: Option<Name>,
     /// Leaves out those that came with a token, whatever it calls its user.
     pub only_stored_users: bool,
-    /// Those with a consumer of this queue.
-    pub consuming: Option<QueueId>,
+    /// Those with a consumer of this queue, and the one that owns it.
+    pub using: Option<(QueueId, Option<u64>)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -159,6 +159,6 @@ impl Selector {
             && self.vhost.as_ref().is_none_or(|vhost| vhost == session.vhost())
             && !(self.only_stored_users && session.has_token())
             && self.name.as_ref().is_none_or(|name| *name == session.arrival().name())
-            && self.consuming.is_none_or(|queue| session.consumes_from(queue))
+            && self.using.is_none_or(|(queue, owner)| owner == Some(session.id()) || session.consumes_from(queue))
     }
 }

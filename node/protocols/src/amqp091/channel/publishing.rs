@@ -194,12 +194,12 @@ impl Publishing {
         {
             self.route(link, cx)?;
         }
-        let LastRoute { exchange, queues, .. } = &link.last_route;
-        exchange.iter().for_each(|exchange| link.usage.count_publish(exchange, queues.len()));
         let Some(transaction) = &mut self.transaction else { return self.send(from, link) };
         let (vhost, item, requester) = (link.vhost(cx)?, self.item.clone(), link.last_route.requester);
         let queues = link.last_route.queues.iter().filter_map(|queue| vhost.queue_with_id(*queue).cloned()).collect();
-        let message = Uncommitted { item, traits: self.traits, is_mandatory: self.is_mandatory, queues, requester };
+        let exchange = link.last_route.exchange.clone();
+        let message =
+            Uncommitted { item, exchange, traits: self.traits, is_mandatory: self.is_mandatory, queues, requester };
         link.partial_bytes += message.bytes();
         transaction.messages.push_back(message);
         limit_partial_bytes(link)
@@ -212,11 +212,12 @@ impl Publishing {
         link: &mut Link,
         cx: &Context<'_>,
     ) -> Result<(), Refusal> {
-        let (Uncommitted { item, traits, is_mandatory, queues, requester }, vhost) = (message, link.vhost(cx)?);
+        let (Uncommitted { item, exchange, traits, is_mandatory, queues, requester }, vhost) =
+            (message, link.vhost(cx)?);
         // By name, since a queue may have been deleted and declared again meanwhile.
         let queues = queues.iter().filter_map(|queue| Some(vhost.queue(&queue.name).ok()?.id)).collect();
         (self.item, self.traits, self.is_mandatory) = (item, traits, is_mandatory);
-        link.last_route = LastRoute { queues, requester, ..LastRoute::default() };
+        link.last_route = LastRoute { exchange, queues, requester, ..LastRoute::default() };
         self.send(from, link)
     }
 
@@ -229,6 +230,7 @@ impl Publishing {
             );
         }
         let destinations = link.last_route.queues.len() + usize::from(link.last_route.requester.is_some());
+        link.last_route.exchange.iter().for_each(|exchange| link.usage.count_publish(exchange, destinations));
         self.uncounted[Counter::Published] += 1;
         self.uncounted[Counter::PublishedWithConfirm] += u64::from(self.confirms.is_some());
         self.uncounted[Counter::Routed] += destinations as u64;

@@ -17,6 +17,7 @@ use crate::{Context, ReplyAddress};
 /// A message that has been routed, and waits for the commit.
 pub struct Uncommitted {
     pub item: Vec<u8>,
+    pub exchange: Option<leveret_broker::Name>,
     pub traits: Traits,
     pub is_mandatory: bool,
     pub queues: Vec<Arc<QueueDefinition>>,

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import os
 import shutil
 import socket
 import subprocess
@@ -73,7 +72,6 @@ def test_recovering_clients_lose_no_confirmed_message(new_cluster: Callable[...,
         cluster.start()
         first, second, third = cluster.nodes
         api = Api(first.http_url())
-        api.add_user("health", "monitoring", vhost=None)
         api.put("queues/%2F/orders", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
         balancer = Balancer(tmp_path / "haproxy", cleanup.enter_context(reserved_port()), cluster.nodes)
         cleanup.enter_context(balancer.running_haproxy())

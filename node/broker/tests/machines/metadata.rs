@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use leveret_broker::access::Principal;
 use leveret_broker::message::Message;
 use leveret_broker::metadata::*;
 use proptest::collection::vec;
@@ -59,7 +60,7 @@ pub fn binding(source: &str, key: &str, destination: Destination) -> Binding {
 pub fn route(metadata: &Metadata, exchange: &str, key: &str) -> Vec<String> {
     let (vhost, mut ids) = (metadata.vhost(VHOST).unwrap(), Vec::new());
     let message = Message { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), ..Message::default() };
-    Journey::new(vhost, ORIGIN, message).route(&mut ids).unwrap();
+    Journey::new(vhost, ORIGIN, message).route(&Principal::operator(), &mut ids).unwrap();
     let name = |id| vhost.queues().find(|queue| queue.id == id).expect("a route leads to a queue").name.to_string();
     ids.into_iter().map(name).collect()
 }
@@ -189,6 +190,7 @@ proptest! {
             submit(&mut metadata, command, &mut effects);
             for effect in effects {
                 match effect {
+                    Effect::UserDeleted(_) | Effect::VhostDeleted(_) => {}
                     Effect::QueueCreated { definition, .. } => {
                         prop_assert!(issued.insert(definition.id) && live.insert(definition.id));
                     }

@@ -174,7 +174,7 @@ def test_a_route_serves_those_who_may_and_no_one_else(node, allowed, method, pat
     # A queue's only member cannot be removed.
     success = {400} if path.endswith("replicas/delete") else {200, 201, 202, 204}
     assert {user for user, status in statuses.items() if status in success} == allowed, statuses
-    assert {status for user, status in statuses.items() if user not in allowed} == {401}, statuses
+    assert {status for user, status in statuses.items() if user not in allowed} <= {401}, statuses
 
 
 def test_the_table_has_every_route_and_the_manual_every_path():

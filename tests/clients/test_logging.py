@@ -36,7 +36,7 @@ def test_no_name_breaks_a_line_in_either_format(new_node, tmp_path):
 
 
 def test_a_full_file_is_rotated_and_so_many_are_kept(new_node, tmp_path):
-    rotation = ["log.file.rotation.size = 1KB", "log.file.rotation.count = 2"]
+    rotation = ["log.file.rotation.size = 500", "log.file.rotation.count = 2"]
     node = new_node(f"log.dir = {tmp_path / 'log'}", "log.file.level = warning", *rotation)
     node.start()
     for number in range(8):

@@ -273,3 +273,12 @@ def test_the_rules_name_only_series_that_a_node_has(busy: Node, subpath: str) ->
 def test_every_rule_has_a_test() -> None:
     alerts = re.findall(r"- alert: (\w+)", (RULES / "alerts.yml").read_text())
     assert alerts == re.findall(r"- alertname: (\w+)", (RULES / "alerts.test.yml").read_text())
+
+
+def test_the_path_and_a_login_for_metrics_can_be_configured(new_node):
+    node = new_node("prometheus.path = /figures", "prometheus.authentication.enabled = true")
+    node.start()
+    api, url = Api(node.http_url()), node.metrics_url()
+    logins = [{}, api.add_user("member", "management").headers, api.add_user("watcher", "monitoring").headers]
+    assert [fetch("GET", f"{url}/figures", headers=login).status for login in logins] == [401, 401, 200]
+    assert fetch("GET", f"{url}/metrics", headers=api.headers).status == 404

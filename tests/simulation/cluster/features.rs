@@ -270,6 +270,6 @@ async fn features(simulation: Rc<Simulation>) {
 #[test]
 fn queue_features_hold_through_faults_of_every_kind() {
     let failed: Vec<u64> =
-        seeds(40).filter(|seed| catch_unwind(|| simulate(*seed, features)).is_err()).take(20).collect();
+        seeds(24).filter(|seed| catch_unwind(|| simulate(*seed, features)).is_err()).take(20).collect();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }

@@ -62,15 +62,19 @@ SITE = {
 def essence(export):
     """What both brokers keep of SITE's things, in one order."""
 
-    def keep(entry):
-        metadata = {key: entry.get("metadata", {}).get(key) for key in ("description", "tags")}
-        return {"name": entry["name"]} | metadata if "metadata" in entry else entry
+    def keep(section, entry):
+        if section != "vhosts":
+            return entry
+        # RabbitMQ 3.10 exports a vhost's name alone.
+        metadata = entry.get("metadata", {})
+        return [entry["name"], metadata.get("description", ""), metadata.get("tags", [])]
 
     def is_ours(entry):
         is_default = entry.get("name") in ("guest", "/", "internal_cluster_id", "cluster_tags", "cluster_name")
-        return not is_default and entry.get("user") != "guest" and entry.get("name") != "far"
+        is_the_shovels = entry.get("name") in ("absent", "far") and "durable" in entry
+        return not is_default and not is_the_shovels and entry.get("user") != "guest"
 
-    sections = {section: [keep(entry) for entry in export[section] if is_ours(entry)] for section in SITE}
+    sections = {section: [keep(section, entry) for entry in export[section] if is_ours(entry)] for section in SITE}
     return {key: sorted(json.dumps(it, sort_keys=True) for it in entries) for key, entries in sections.items()}
 
 
@@ -187,7 +191,7 @@ def test_definitions_carry_over_from_rabbitmq_and_back(node, tmp_path):
     api.post("definitions", theirs)
     ours = api.get("definitions")
     assert essence(ours) == essence(theirs)
-    assert len(ours["policies"]) == len(theirs["policies"])
+    assert {queue["name"] for queue in ours["queues"]} == {queue["name"] for queue in theirs["queues"]}
     assert_till_works(node.url("till", "pässword", "shop/eu"))
     with RabbitMQ(tmp_path / "new") as new:
         Api(new.http_url).post("definitions", ours)

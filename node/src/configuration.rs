@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use leveret_broker::Pattern;
 use leveret_config::{Config, NodeName};
+use leveret_links::advanced_config::{self, AdvancedConfig};
 
 use crate::{machine, peering};
 
@@ -16,12 +17,13 @@ const MAX_FILES: usize = 256;
 const RABBITMQ_DATA: [&str; 5] = ["coordination", "msg_stores", "node-type.txt", "quorum", "schema.DAT"];
 
 /// Others with the prefix are left alone: Kubernetes makes them up, and `$(NAME)` may use them.
-const VARIABLES_WITHOUT_EFFECT: &str = "ADVANCED_CONFIG_FILE CONF_ENV_FILE DEFAULT_PASS_FILE DEFAULT_USER_FILE
+const VARIABLES_WITHOUT_EFFECT: &str = "CONF_ENV_FILE DEFAULT_PASS_FILE DEFAULT_USER_FILE
     ENABLED_PLUGINS ENABLED_PLUGINS_FILE ERLANG_COOKIE FEATURE_FLAGS LOG PLUGINS_DIR QUORUM_DIR
     SERVER_ADDITIONAL_ERL_ARGS SERVER_ERL_ARGS SERVER_START_ARGS STREAM_DIR";
 
 pub struct Configuration {
     pub config: Config,
+    pub advanced: AdvancedConfig,
     pub name: NodeName,
     pub data_dir: PathBuf,
     /// In the order in which they were read.
@@ -45,12 +47,21 @@ pub fn load(file: Option<&Path>, directory: Option<&Path>, name: Option<&str>) -
         );
     }
     let file = file.map(Path::to_owned).or_else(|| variable("RABBITMQ_CONFIG_FILE").map(with_extension));
-    let files = files(file.as_deref())?;
+    let mut files = files(file.as_deref())?;
     let (config, warnings) = leveret_config::load_all(&files, &name.to_string())?;
     check_patterns(&config)?;
-    let warnings = warnings.iter().map(ToString::to_string).chain(unread(file.as_deref())).collect();
+    let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).chain(unread(file.as_deref())).collect();
+    let mut advanced = AdvancedConfig::default();
+    if let Some(path) = advanced_file(file.as_deref()) {
+        let parse = |text: String| advanced_config::parse(&text, config.are_shovel_queues_predeclared);
+        advanced =
+            leveret_config::read_text(&path).and_then(parse).map_err(|why| anyhow!("{}: {why}", path.display()))?;
+        warnings
+            .extend(advanced.ignored.iter().map(|key| format!("{}: `{key}` has no effect in Leveret", path.display())));
+        files.push(path);
+    }
     let files = files.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
-    Ok(Configuration { config, name, data_dir, files, warnings })
+    Ok(Configuration { config, advanced, name, data_dir, files, warnings })
 }
 
 /// The name that a flag gives, or else the one that a node started without the flag has.
@@ -134,11 +145,16 @@ fn files(main: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
     Ok(main.map(Path::to_owned).into_iter().chain(files).collect())
 }
 
+/// As in RabbitMQ, it need not exist.
+fn advanced_file(main: Option<&Path>) -> Option<PathBuf> {
+    let named = variable("RABBITMQ_ADVANCED_CONFIG_FILE").map(with_extension);
+    named.or_else(|| Some(main?.with_file_name("advanced.config"))).filter(|path| path.is_file())
+}
+
 /// Warnings of what RabbitMQ would have read.
 fn unread(main: Option<&Path>) -> impl Iterator<Item = String> {
     let variables = VARIABLES_WITHOUT_EFFECT.split_whitespace().map(|name| format!("RABBITMQ_{name}"));
-    let files =
-        ["advanced.config", "rabbitmq-env.conf"].into_iter().filter_map(move |name| Some(main?.with_file_name(name)));
+    let files = main.map(|main| main.with_file_name("rabbitmq-env.conf"));
     let files = files.filter(|path| path.is_file()).map(|path| path.display().to_string());
     variables
         .filter(|name| variable(name).is_some())

@@ -32,7 +32,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let Configuration { config, name, data_dir, files, warnings } =
+    let Configuration { config, advanced, name, data_dir, files, warnings } =
         configuration::load(options.config.as_deref(), options.data_dir.as_deref(), options.node_name.as_deref())?;
     logging::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -53,7 +53,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let admin = admin::prepare(&config, &files, &listening, peer_address)?;
 
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let mut settings = settings::for_server(config, data_dir.clone(), cluster, shards)?;
+    let mut settings = settings::for_server(config, advanced, data_dir.clone(), cluster, shards)?;
     settings.starts_paused = departures.is_paused();
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(

@@ -1,12 +1,15 @@
 //! From the configuration file and the machine to what the server runs with.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use leveret_broker::access::{Backend, Permissions};
 use leveret_broker::metadata::{Hashing, QueueKind};
 use leveret_config::{AuthBackend, Config, Limit, Mechanism, PasswordHashing, QueueType};
+use leveret_links::advanced_config::AdvancedConfig;
 use leveret_protocols::amqp091;
-use leveret_server::{ClusterSettings, FirstStart, Settings};
+use leveret_server::{ClusterSettings, FirstStart, LinkSettings, Settings};
+use leveret_tls::LinkDoor;
 
 use crate::{allocator, machine};
 
@@ -15,6 +18,7 @@ const FILES_KEPT_PER_SHARD: u64 = 64;
 
 pub fn for_server(
     config: Config,
+    advanced: AdvancedConfig,
     data_directory: PathBuf,
     cluster: ClusterSettings,
     shards: usize,
@@ -75,6 +79,11 @@ pub fn for_server(
             },
         },
         cluster,
+        links: LinkSettings {
+            static_shovels: advanced.shovels,
+            is_predeclared: advanced.is_predeclared.unwrap_or(config.are_shovel_queues_predeclared),
+            doorway: Some(Arc::new(LinkDoor::default())),
+        },
         tokens: config.oauth.map(leveret_oauth::start).transpose()?,
         awaits_definitions: config.definitions.is_some(),
         starts_paused: false,

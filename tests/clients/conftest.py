@@ -16,6 +16,7 @@ from harness.client import confirming, connected, declare, unique
 from harness.cluster import Cluster
 from harness.disk import LoopDisk
 from harness.node import Node
+from harness.site import Site, site_on
 from harness.wire import Wire
 
 OTHER_BROKER_URL = os.environ.get("AMQP_URL")
@@ -206,3 +207,17 @@ def vhost(api: Api) -> Iterator[str]:
     api.put(f"vhosts/{name}")
     yield name
     api.request("DELETE", f"vhosts/{name}")
+
+
+@pytest.fixture
+def near(shared_node: Node) -> Iterator[Site]:
+    """Where a test defines its links."""
+    with site_on(shared_node) as site:
+        yield site
+
+
+@pytest.fixture
+def far(shared_node: Node) -> Iterator[Site]:
+    """For their other end."""
+    with site_on(shared_node) as site:
+        yield site

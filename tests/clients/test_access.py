@@ -183,7 +183,7 @@ def test_users_permissions_and_limits_outlive_a_restart(node, restart):
     api.put("topic-permissions/v/u", {"exchange": "amq.topic", "write": "^a", "read": ""})
     api.put("user-limits/u/max-connections", {"value": 1})
     api.put("vhost-limits/v/max-queues", {"value": 1})
-    api.put("parameters/shovel/v/s", {"value": {"src-uri": "amqp://"}})
+    api.put("parameters/federation-upstream/v/u", {"value": {"uri": "amqp://"}})
     api.put("cluster-name", {"name": "site"})
     api.delete("permissions/%2F/guest")
     before = api.get("definitions")

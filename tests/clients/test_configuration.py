@@ -45,7 +45,7 @@ def test_errors_name_their_own_file_and_line(new_node):
 def test_variables_stand_in_for_the_flags(new_node, tmp_path):
     node = new_node("default_user = overruled")
     write(tmp_path, {"more/vhost": "default_vhost = shop"})
-    write(node.data_dir.parent, {"conf.d/unused.conf": "not read", "advanced.config": "[]."})
+    write(node.data_dir.parent, {"conf.d/unused.conf": "not read", "advanced.config": "[{rabbit, [{x, 1}]}]."})
     node.launcher = WITHOUT_FLAGS
     node.environment = {
         "RABBITMQ_CONFIG_FILE": str(node.data_dir.parent / "leveret"),
@@ -66,7 +66,7 @@ def test_variables_stand_in_for_the_flags(new_node, tmp_path):
     assert [path.name for path in node.data_dir.iterdir()] == [name]
     assert f"starts as {name}" in (tmp_path / "log" / f"{name}.log").read_text()
     assert (tmp_path / "run/pid").read_text() == str(node.pid)
-    assert len(node.complaints("(RABBITMQ_ERLANG_COOKIE|advanced.config) has no effect")) == 2
+    assert len(node.complaints("(RABBITMQ_ERLANG_COOKIE|`rabbit.x`) has no effect")) == 2
     assert "crumbs" not in node.output()
     node.stop()
     assert not (tmp_path / "run/pid").exists()

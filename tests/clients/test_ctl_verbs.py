@@ -143,9 +143,9 @@ def test_limits(node, vhost, user):
 
 
 def test_parameters(node, vhost):
-    value = '{"uri":"amqp://u:secret@127.0.0.1"}'
+    value = '{"uri":"amqp://u:secret@127.0.0.1:1"}'
     done = run_ctl(node, "set_parameter", "-p", vhost, "federation-upstream", "up", value)
-    assert ("secret" in done.stdout, "runs no shovels or federation" in done.stderr) == (False, True)
+    assert ("secret" in done.stdout, done.stderr) == (False, "")
     assert rows(node, "list_parameters", "-p", vhost) == [["federation-upstream", "up", value]]
     ctl(node, "clear_parameter", "-p", vhost, "federation-upstream", "up")
     assert refusal(node, "clear_parameter", "-p", vhost, "federation-upstream", "up") == 69
@@ -341,6 +341,6 @@ def test_plugins_are_built_in_or_missing_and_need_no_node():
     assert (done.returncode, done.stdout.count("is built in")) == (0, 2)
     done = plugins("enable", "rabbitmq_management", "rabbitmq_mqtt")
     assert (done.returncode, done.stdout, "has no rabbitmq_mqtt" in done.stderr) == (70, "", True)
-    assert plugins("list", "-q", "-E", "-m", "ment$").stdout == "rabbitmq_management\n"
+    assert plugins("list", "-q", "-E", "-m", "q_management$").stdout == "rabbitmq_management\n"
     for verb, codes in [("is_enabled", [0, 69]), ("set", [0, 70]), ("disable", [69, 0])]:
         assert [plugins(verb, name).returncode for name in ["rabbitmq_management", "rabbitmq_mqtt"]] == codes

@@ -183,10 +183,10 @@ def test_a_node_does_not_start_on_invalid_definitions(new_node, tmp_path, text, 
 @pytest.mark.timeout(300)
 def test_definitions_carry_over_from_rabbitmq_and_back(node, tmp_path):
     with RabbitMQ(tmp_path / "old") as old:
-        Api(old.http_url).post("definitions", SITE)
+        Api(old.http_url()).post("definitions", SITE)
         # Its import takes no limits for users in some releases.
-        Api(old.http_url).put("user-limits/till/max-channels", {"value": 50})
-        theirs = Api(old.http_url).get("definitions")
+        Api(old.http_url()).put("user-limits/till/max-channels", {"value": 50})
+        theirs = Api(old.http_url()).get("definitions")
     api = Api(node.http_url())
     api.post("definitions", theirs)
     ours = api.get("definitions")
@@ -194,6 +194,6 @@ def test_definitions_carry_over_from_rabbitmq_and_back(node, tmp_path):
     assert {queue["name"] for queue in ours["queues"]} == {queue["name"] for queue in theirs["queues"]}
     assert_till_works(node.url("till", "pässword", "shop/eu"))
     with RabbitMQ(tmp_path / "new") as new:
-        Api(new.http_url).post("definitions", ours)
-        assert essence(Api(new.http_url).get("definitions")) == essence(theirs)
+        Api(new.http_url()).post("definitions", ours)
+        assert essence(Api(new.http_url()).get("definitions")) == essence(theirs)
         assert_till_works(new.url("till", "pässword", "shop/eu"))

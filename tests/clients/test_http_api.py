@@ -225,7 +225,7 @@ def test_any_name_goes_in_and_comes_out_as_it_is(api, name):
         ("users/u", {"tags": "", "password": "p", "limits": {"max-fun": 1}}, "max-fun"),
         ("vhosts/V", {"tracing": True}, "tracing"),
         ("vhost-limits/V/max-queues", {"value": 1.5}, "whole number"),
-        ("parameters/shovel/V/s", {"value": "x" * 2_000_000}, "larger than"),
+        ("global-parameters/big", {"value": "x" * 2_000_000}, "larger than"),
     ],
     ids=lambda value: str(value)[:30],
 )

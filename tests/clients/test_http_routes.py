@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness.api import Api, escaped
-from harness.client import connected
+from harness.client import connected, eventually
 from harness.node import REPOSITORY, Node
 
 # Each user's tags, and its permissions in vhost `v`.
@@ -25,6 +25,7 @@ ADMINS = {"admin", "foreign_admin"}
 MONITORS = ADMINS | {"monitor", "foreign_monitor"}
 POLICYMAKERS = ADMINS | {"policymaker", "foreign_policymaker"}
 LOCAL_POLICYMAKERS = ADMINS | {"policymaker"}
+LOCAL_MONITORS = ADMINS | {"monitor"}
 PERMITTED = {"member", "policymaker", "monitor", "admin"}
 MEMBERS = PERMITTED | ADMINS | {"idler"}
 ALL = set(USERS) - {"untagged"}
@@ -33,6 +34,10 @@ ANYONE = set(USERS) | {"nobody", "mistyped", "unknown"}
 POLICY = {"pattern": "^p", "definition": {"max-length": 1}}
 TOPIC = {"exchange": "x", "write": "", "read": ""}
 NODE = {"node": "test@127.0.0.1"}
+SHOVEL = {"src-uri": "amqp:///v", "src-queue": "from", "dest-uri": "amqp:///v", "dest-queue": "to"}
+ONE_SHOVEL, ONE_LINK = "/shovels/vhost/{vhost}/{name}", "/federation-links/vhost/{vhost}/{id}"
+STATIC = """[{rabbitmq_shovel, [{shovels, [{x, [
+    {source, [{uris, ["amqp://"]}, {queue, <<"x">>}]}, {destination, [{uris, ["amqp://"]}]}]}]}]}]."""
 LEADERS = "/health/checks/quorum-queues-without-elected-leaders"
 BINDING = "/bindings/{vhost}/e/{source}/{destination_type}/{destination}"
 # Who may, the method, the paths, and a body.
@@ -69,12 +74,16 @@ TABLE = [
     (POLICYMAKERS, "DELETE", "/global-parameters/{name}", None),
     (LOCAL_POLICYMAKERS, "GET", "/parameters/{component}/{vhost} /parameters/{component}/{vhost}/{name}", None),
     (LOCAL_POLICYMAKERS, "GET", "/policies/{vhost}/{name}", None),
-    (
-        LOCAL_POLICYMAKERS,
-        "PUT",
-        "/policies/{vhost}/{name} /parameters/{component}/{vhost}/{name}",
-        POLICY | {"value": {}},
-    ),
+    (LOCAL_POLICYMAKERS, "PUT", "/policies/{vhost}/{name}", POLICY),
+    (LOCAL_POLICYMAKERS, "PUT", "/parameters/{component}/{vhost}/{name}", {"value": []}),
+    (LOCAL_POLICYMAKERS, "PUT", f"{ONE_SHOVEL}/pause {ONE_LINK}/pause", None),
+    (LOCAL_POLICYMAKERS, "DELETE", f"{ONE_SHOVEL} {ONE_SHOVEL}/pause {ONE_LINK}/pause", None),
+    (MONITORS, "GET", "/shovels /federation-links /federation-links/state/down", None),
+    (LOCAL_MONITORS, "GET", f"/shovels/{{vhost}} {ONE_SHOVEL}", None),
+    (LOCAL_MONITORS, "GET", "/federation-links/{vhost} /federation-links/{vhost}/state/down", None),
+    (LOCAL_MONITORS, "DELETE", f"{ONE_SHOVEL}/restart {ONE_LINK}/restart {ONE_LINK}/{{node}}/restart", None),
+    (ADMINS, "PUT", "/shovels/static/{name}/pause", None),
+    (ADMINS, "DELETE", "/shovels/static/{name}/pause /shovels/static/{name}/restart", None),
     (LOCAL_POLICYMAKERS, "DELETE", "/policies/{vhost}/{name} /parameters/{component}/{vhost}/{name}", None),
     (MONITORS, "GET", "/nodes /nodes/{node} /nodes/{node}/memory /nodes/{node}/memory/relative /log-level", None),
     (MONITORS, "GET", "/auth/attempts/{node} /auth/attempts/{node}/source /cluster /cluster/quorum-critical", None),
@@ -119,8 +128,13 @@ FURNITURE = {
     "permissions": [{"user": "x", "vhost": "v", "configure": "", "write": "", "read": ""}],
     "topic_permissions": [{"user": "x", "vhost": "v"} | TOPIC],
     "global_parameters": [{"name": "x", "value": 0}],
-    "parameters": [X | {"component": "shovel", "value": {}}, X | {"component": "operator_policy", "value": POLICY}],
-    "policies": [X | POLICY],
+    "parameters": [
+        X | {"component": "shovel", "value": SHOVEL},
+        X | {"component": "federation-upstream", "value": {"uri": "amqp:///x"}},
+        X | {"component": "federation-upstream-set", "value": []},
+        X | {"component": "operator_policy", "value": POLICY},
+    ],
+    "policies": [X | POLICY, X | {"name": "f", "pattern": "^amq.match$", "definition": {"federation-upstream": "x"}}],
     "exchanges": [X | {"type": "topic"}],
     "queues": [X | {"durable": True, "arguments": {"x-queue-type": "quorum"}}],
     "bindings": [{"vhost": "v", "source": "x", "destination": "x", "destination_type": "queue", "routing_key": "x"}],
@@ -130,6 +144,7 @@ FURNITURE = {
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     node = Node(tmp_path_factory.mktemp("routes"), "journal.max_size = 32MiB")
+    node.data_dir.with_name("advanced.config").write_text(STATIC)
     try:
         node.start()
         api = Api(node.http_url())
@@ -142,7 +157,12 @@ def node(tmp_path_factory):
 
 
 def filled(node, path, connection):
-    names = {"vhost": "v", "node": node.name, "component": "shovel", "destination_type": "q", "operation": "revive"}
+    names = {"vhost": "v", "node": node.name, "destination_type": "q", "operation": "revive"}
+    names |= {"component": "federation-upstream-set"}
+    if path.startswith(("/shovels", "/federation-links")):
+        api = Api(node.http_url())
+        eventually(lambda: len(api.get("shovels")) == 2 and api.get("federation-links"), "the links")
+        names |= {"id": api.get("federation-links")[0]["id"]}
     names |= {"port": node.url().rsplit(":", 1)[1].split("/")[0], "protocols": "amqp", "within": "1", "unit": "days"}
     names |= {"connection": connection, "channel": f"{connection} (1)"}
     names |= {"name": "max-connections"} if "-limits" in path else {"name": "khepri_db"} if "flags" in path else {}

@@ -267,7 +267,8 @@ def test_promtool_accepts_the_rules(command: str) -> None:
 def test_the_rules_name_only_series_that_a_node_has(busy: Node, subpath: str) -> None:
     named = set(re.findall(r"\b(?:rabbitmq|leveret)_\w+", (RULES / "alerts.yml").read_text()))
     assert named
-    assert named <= set(Scrape(busy, subpath).series)
+    # One that has a series for each link has none without links.
+    assert named <= set(re.findall(r"^(?:# TYPE )?(\w+)", Scrape(busy, subpath).text, re.MULTILINE))
 
 
 def test_every_rule_has_a_test() -> None:

@@ -348,6 +348,36 @@ def test_settings_are_made_changed_and_deleted(tab, api):
         assert api.get(route) == before
 
 
+def test_a_shovel_is_defined_watched_paused_and_edited_without_showing_its_password(tab, api, node):
+    api.put("users/mover", {"password": "secret", "tags": ""})
+    api.put("permissions/%2F/mover", dict.fromkeys(["configure", "write", "read"], ".*"))
+    uri = node.url("mover", "secret")
+    tab.open("shovels", "Shovels")
+    ends = {"Source URI": uri, "Source queue": "in", "Destination URI": "amqp://", "Destination queue": "out"}
+    tab.act("New shovel", {"Name": "it"} | ends | {"Further keys": {"src-prefetch-count": "7"}})
+    status = tab.card("Shovels")
+    for button, state in [("Pause", "stopped"), ("Resume", "running")]:
+        tab.click(button, status)
+        expect(status).to_contain_text(state)
+    tab.click("Edit", tab.card("Definitions"))
+    assert "secret" not in tab.page.content() + tab.dialog.get_by_label("Source URI").input_value()
+    tab.fill({"Destination queue": "elsewhere"})
+    tab.submit()
+    expect(status).to_contain_text("elsewhere")
+    value = api.get("parameters/shovel/%2F/it")["value"]
+    assert (value["src-uri"], value["src-prefetch-count"]) == (uri, 7)
+    tab.act("Delete", within=tab.card("Definitions"))
+    expect(status).not_to_contain_text("elsewhere")
+
+
+def test_an_upstream_is_defined_and_its_link_says_what_is_wrong(tab, api, node):
+    api.put("policies/%2F/f", {"pattern": "^amq.topic$", "definition": {"federation-upstream-set": "all"}})
+    tab.open("federation", "Federation")
+    tab.act("New upstream", {"Name": "it", "URI": node.url("nobody", "secret")})
+    expect(tab.card("Links")).to_contain_text("ACCESS_REFUSED")
+    assert "secret" not in tab.page.content()
+
+
 def test_definitions_are_exported_and_imported(tab, api, tmp_path):
     api.put(ORDERS, {"durable": True})
     tab.open("definitions", "Definitions")

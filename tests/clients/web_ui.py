@@ -138,7 +138,13 @@ def stock_shop(api: Api, url: str) -> None:
     api.put("operator-policies/%2F/cap", cap)
     api.put("vhost-limits/staging/max-queues", {"value": 1000})
     api.put("user-limits/checkout/max-connections", {"value": 200})
-    api.put("parameters/federation-upstream/staging/east", {"value": {"uri": "amqp://link:secret@127.0.0.1"}})
+    east = url.replace("guest:guest", "link:secret")
+    api.put("parameters/federation-upstream/staging/east", {"value": {"uri": east}})
+    api.put("parameters/federation-upstream/staging/production", {"value": {"uri": "amqp:///%2F"}})
+    api.put("policies/staging/copy", {"pattern": "^amq.topic$", "definition": {"federation-upstream-set": "all"}})
+    sample = {"src-uri": "amqp://", "src-exchange": "shop", "src-exchange-key": "*.paid"}
+    sample |= {"dest-uri": "amqp:///staging", "dest-queue": "paid"}
+    api.put("parameters/shovel/%2F/sample", {"value": sample})
     with connected(url) as connection:
         channel = confirming(connection)
         for number in range(6):
@@ -188,7 +194,9 @@ def trading(url: str) -> Iterator[None]:
 def shop_pages(api: Api) -> dict[str, tuple[str, str]]:
     """The path and the title of every page, by a name for its picture."""
     channel = api.get(ORDERS)["consumer_details"][0]["channel_details"]
-    titles = "Connections Channels Exchanges Queues Cluster Users Policies Limits Parameters Definitions"
+    titles = (
+        "Connections Channels Exchanges Queues Cluster Users Policies Limits Parameters Shovels Federation Definitions"
+    )
     return {
         "overview": ("", "Overview"),
         **{title.lower(): (title.lower(), title) for title in titles.split()},

@@ -21,6 +21,7 @@ pub fn settings() -> Settings {
         data_directory: DATA.into(),
         amqp: Default::default(),
         first_start: Default::default(),
+        links: Default::default(),
         tokens: None,
         awaits_definitions: false,
         starts_paused: false,

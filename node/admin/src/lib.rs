@@ -29,15 +29,24 @@ pub use start_up::Definitions;
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
 /// RabbitMQ's plugins whose work is built in.
-pub const PLUGINS: [&str; 9] = [
+pub const PLUGINS: [&str; 18] = [
     "rabbitmq_auth_backend_oauth2",
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",
     "rabbitmq_event_exchange",
+    "rabbitmq_exchange_federation",
+    "rabbitmq_federation",
+    "rabbitmq_federation_common",
+    "rabbitmq_federation_management",
+    "rabbitmq_federation_prometheus",
     "rabbitmq_management",
     "rabbitmq_management_agent",
     "rabbitmq_prometheus",
+    "rabbitmq_queue_federation",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
+    "rabbitmq_shovel_prometheus",
     "rabbitmq_web_dispatch",
 ];
 

@@ -135,6 +135,22 @@ routes! {
     PUT "/global-parameters/{name}" Policymaker parameters::put_global;
     DELETE "/global-parameters/{name}" Policymaker parameters::delete_global;
 
+    GET "/shovels" | "/shovels/{vhost}" Monitoring links::list::<false>;
+    GET "/shovels/vhost/{vhost}/{name}" Monitoring links::get_shovel;
+    DELETE "/shovels/vhost/{vhost}/{name}" Policymaker links::delete_shovel;
+    DELETE "/shovels/vhost/{vhost}/{name}/restart" Monitoring links::restart::<false>;
+    PUT "/shovels/vhost/{vhost}/{name}/pause" Policymaker links::pause::<false>;
+    DELETE "/shovels/vhost/{vhost}/{name}/pause" Policymaker links::pause::<false>;
+    DELETE "/shovels/static/{name}/restart" Administrator links::restart::<false>;
+    PUT "/shovels/static/{name}/pause" Administrator links::pause::<false>;
+    DELETE "/shovels/static/{name}/pause" Administrator links::pause::<false>;
+    GET "/federation-links" | "/federation-links/{vhost}" Monitoring links::list::<true>;
+    GET "/federation-links/state/down" | "/federation-links/{vhost}/state/down" Monitoring links::list_down;
+    DELETE "/federation-links/vhost/{vhost}/{id}/restart" | "/federation-links/vhost/{vhost}/{id}/{node}/restart"
+        Monitoring links::restart::<true>;
+    PUT "/federation-links/vhost/{vhost}/{id}/pause" Policymaker links::pause::<true>;
+    DELETE "/federation-links/vhost/{vhost}/{id}/pause" Policymaker links::pause::<true>;
+
     GET "/definitions" | "/all-configuration" | "/definitions/{vhost}" Administrator export::get;
     POST "/definitions" | "/all-configuration" | "/definitions/{vhost}" Administrator import::post;
 

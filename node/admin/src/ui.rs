@@ -7,11 +7,11 @@ macro_rules! embedded {
 const FILES: &[(&str, &[u8])] = embedded! {
     "api.js" "app.js" "index.html" "logo.svg" "place.js" "routes.js" "shell.js" "style.css" "theme.js"
     "parts/chart.js" "parts/dom.js" "parts/form.js" "parts/format.js" "parts/icons.js" "parts/layout.js"
-    "parts/settings.js" "parts/table.js"
+    "parts/passwords.js" "parts/settings.js" "parts/table.js"
     "pages/bindings.js" "pages/channels.js" "pages/cluster.js" "pages/connections.js" "pages/definitions.js"
-    "pages/exchanges.js" "pages/limits.js" "pages/login.js" "pages/messages.js" "pages/overview.js"
+    "pages/exchanges.js" "pages/federation.js" "pages/limits.js" "pages/links.js" "pages/login.js" "pages/messages.js" "pages/overview.js"
     "pages/parameters.js" "pages/permissions.js" "pages/policies.js" "pages/queue.js" "pages/queues.js"
-    "pages/users.js" "pages/vhosts.js"
+    "pages/shovels.js" "pages/users.js" "pages/vhosts.js"
 };
 
 /// The content type and the content. `path` has no leading slash, and is empty for the page itself.

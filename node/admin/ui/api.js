@@ -27,8 +27,11 @@ export class Refusal extends Error {
   }
 }
 
-/** @param {Tag} tag */
-export const may = (tag) => tag === "management" || session.tags.some((own) => own === tag || own === "administrator");
+/** @param {Tag | Tag[]} needed Of several, any one. */
+export const may = (needed) =>
+  [needed]
+    .flat()
+    .some((tag) => tag === "management" || session.tags.some((own) => own === tag || own === "administrator"));
 
 /** Escapes each name in a path. @param {TemplateStringsArray} parts @param {...string} names */
 export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeURIComponent));

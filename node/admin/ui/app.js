@@ -41,7 +41,8 @@ async function draw(cause) {
   let failure;
   try {
     if (!route) throw new Refusal(404, "There is no such page.");
-    if (!may(route.tag ?? "management")) throw new Refusal(401, `This page needs the ${route.tag} tag.`);
+    if (!may(route.tag ?? "management"))
+      throw new Refusal(401, `This page needs the ${[route.tag].flat().join(" or ")} tag.`);
     if (cause !== "poll") await readVhosts();
     content = await route.page(...escapedNames.map(decodeURIComponent));
   } catch (error) {

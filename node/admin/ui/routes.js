@@ -8,12 +8,14 @@ import { cluster } from "./pages/cluster.js";
 import { connection, connections } from "./pages/connections.js";
 import { definitions } from "./pages/definitions.js";
 import { exchange, exchanges } from "./pages/exchanges.js";
+import { federation } from "./pages/federation.js";
 import { limits } from "./pages/limits.js";
 import { overview } from "./pages/overview.js";
 import { parameters } from "./pages/parameters.js";
 import { policies } from "./pages/policies.js";
 import { queue, queueMessages } from "./pages/queue.js";
 import { queues } from "./pages/queues.js";
+import { shovels } from "./pages/shovels.js";
 import { user, users } from "./pages/users.js";
 import { vhost, vhosts } from "./pages/vhosts.js";
 
@@ -21,11 +23,14 @@ import { vhost, vhosts } from "./pages/vhosts.js";
  * @typedef {object} Route
  * @property {string} path With "*" for each name.
  * @property {(...names: string[]) => Child | Promise<Child>} page
- * @property {Tag} [tag] What a user needs to see it.
+ * @property {Tag | Tag[]} [tag] What a user needs to see it; of several, any one.
  * @property {[label: string, icon: Icon, group?: "Admin"]} [menu]
  * @property {boolean} [isScoped] It heeds the chosen vhost.
  * @property {boolean} [isStill] It is not polled.
  */
+
+/** The one watches links, and the other defines them. @type {Tag[]} */
+const FOR_LINKS = ["monitoring", "policymaker"];
 
 /** @type {Route[]} */
 export const ROUTES = [
@@ -45,6 +50,8 @@ export const ROUTES = [
   { path: "vhosts", page: vhosts, tag: "administrator", menu: ["Virtual hosts", "vhosts", "Admin"] },
   { path: "vhosts/*", page: vhost, tag: "administrator" },
   { path: "policies", page: policies, tag: "policymaker", menu: ["Policies", "policies", "Admin"], isScoped: true },
+  { path: "shovels", page: shovels, tag: FOR_LINKS, menu: ["Shovels", "shovels", "Admin"], isScoped: true },
+  { path: "federation", page: federation, tag: FOR_LINKS, menu: ["Federation", "federation", "Admin"], isScoped: true },
   { path: "limits", page: limits, tag: "administrator", menu: ["Limits", "limits", "Admin"] },
   {
     path: "parameters",

@@ -33,6 +33,7 @@ pub struct Config {
     pub connection_max: Option<usize>,
     pub consumer_max_per_channel: Option<usize>,
     pub consumer_timeout: Duration,
+    pub are_shovel_queues_predeclared: bool,
     pub default_user: String,
     pub default_pass: String,
     pub default_vhost: String,
@@ -234,6 +235,7 @@ impl Default for Config {
             connection_max: None,
             consumer_max_per_channel: None,
             consumer_timeout: Duration::from_secs(30 * 60),
+            are_shovel_queues_predeclared: false,
             default_user: GUEST.into(),
             default_pass: GUEST.into(),
             default_vhost: "/".into(),
@@ -294,6 +296,7 @@ impl fmt::Debug for Config {
             .field("connection_max", &self.connection_max)
             .field("consumer_max_per_channel", &self.consumer_max_per_channel)
             .field("consumer_timeout", &self.consumer_timeout)
+            .field("are_shovel_queues_predeclared", &self.are_shovel_queues_predeclared)
             .field("default_user", &self.default_user)
             .field("default_vhost", &self.default_vhost)
             .field("default_user_tags", &self.default_user_tags)

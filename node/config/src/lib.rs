@@ -77,7 +77,8 @@ fn parse_all(
     report.finish().map(|warnings| (config, warnings))
 }
 
-fn read_text(path: &Path) -> Result<String, String> {
+/// A UTF-8 file of at most [`MAX_FILE_BYTES`].
+pub fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

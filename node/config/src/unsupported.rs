@@ -193,7 +193,7 @@ const NO_EFFECT: &[Row] = &[
         "federation.exchanges federation.queues",
         "connection_close_timeout shutdown.link_batch_size shutdown.throttle_delay shutdown.timeout",
     ),
-    ("shovel", "local.max_credit operating_mode topology.predeclared"),
+    ("shovel", "local.max_credit operating_mode"),
     // Other protocols.
     (
         "stream mqtt stomp",

@@ -177,6 +177,28 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'leveret_link_down{job="leveret", instance="a"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {alertname: LeveretLinkDown, eval_time: 19m}
+      - alertname: LeveretLinkDown
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: leveret, instance: a, severity: warning}
+            exp_annotations: {summary: "a has a shovel or a federation link that cannot connect"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'leveret_link_blocked{job="leveret", instance="a"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {alertname: LeveretLinkBlocked, eval_time: 19m}
+      - alertname: LeveretLinkBlocked
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: leveret, instance: a, severity: warning}
+            exp_annotations: {summary: "a has a link whose destination does not take its messages"}
+
+  - interval: 1m
+    input_series:
       - {series: 'rabbitmq_global_messages_unroutable_dropped_total{job="leveret", instance="a"}', values: 7x9 8+1x30}
     alert_rule_test:
       - {alertname: LeveretUnroutableMessages, eval_time: 19m}

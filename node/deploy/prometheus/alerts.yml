@@ -111,6 +111,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} holds dead letters that their targets do not take"
 
+      - alert: LeveretLinkDown
+        expr: sum by (job, instance) (leveret_link_down) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a shovel or a federation link that cannot connect"
+
+      - alert: LeveretLinkBlocked
+        expr: sum by (job, instance) (leveret_link_blocked) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a link whose destination does not take its messages"
+
       - alert: LeveretUnroutableMessages
         expr: sum by (job, instance) (rate(rabbitmq_global_messages_unroutable_dropped_total{job="leveret"}[5m])) > 0
         for: 10m

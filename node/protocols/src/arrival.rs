@@ -10,6 +10,8 @@ pub struct Arrival {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Box<TlsDetails>>,
+    /// The name of a connection that a link has made inside the node, with no socket.
+    pub direct: Option<String>,
 }
 
 /// In the words that RabbitMQ's listings use.
@@ -34,11 +36,11 @@ pub struct ClientCertificate {
 
 impl Arrival {
     pub fn plain(peer: SocketAddr, local: SocketAddr) -> Self {
-        Self { peer, local, tls: None }
+        Self { peer, local, tls: None, direct: None }
     }
 
     /// The connection's name in listings and events.
     pub fn name(&self) -> String {
-        format!("{} -> {}", self.peer, self.local)
+        self.direct.clone().unwrap_or_else(|| format!("{} -> {}", self.peer, self.local))
     }
 }

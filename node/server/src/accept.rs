@@ -36,9 +36,7 @@ async fn accept(shard: &Rc<Shard>, ClientListener { mut listener, doorway }: Cli
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
             Ok((_, peer)) if shard.progress.is_drained() => tracing::debug!("refused {peer}: the node is drained"),
-            Ok((_, peer))
-                if (0..node.shards()).map(|shard| load(&shard)).sum::<usize>() >= node.settings.max_connections =>
-            {
+            Ok((_, peer)) if node.has_all_its_connections() => {
                 tracing::warn!(
                     "refused {peer}: the node has its limit of {} connections",
                     node.settings.max_connections

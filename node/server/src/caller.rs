@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::{ChannelId, DIRECT, Notice, Request};
-use leveret_engine::seam::{self, channel::Inbox};
+use leveret_engine::seam::channel::Inbox;
 
 use crate::shard::Shard;
 
@@ -21,7 +21,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(shard: &Rc<Shard>) -> Self {
-        let connection = (seam::random() >> 16) * shard.node.shards() as u64 + shard.index as u64;
+        let connection = shard.spare_connection_id();
         let (id, inbox) = (ChannelId { visit: DIRECT, connection, number: 1, incarnation: 0 }, Rc::default());
         shard.callers.borrow_mut().insert(connection, Rc::clone(&inbox));
         Self { shard: Rc::downgrade(shard), id, inbox }

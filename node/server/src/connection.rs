@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::task::{self, Poll};
 
 use leveret_broker::Name;
-use leveret_broker::access::Token;
+use leveret_broker::access::{Principal, Token};
 use leveret_broker::queue::{Answer, ChannelId, Notice};
 use leveret_broker::traffic::{Counter, Meter};
 use leveret_engine::seam::channel::Inbox;
@@ -28,7 +29,7 @@ use crate::shard::Shard;
 
 /// A connection reads this much at most, and then lets the others have their turn.
 pub const READ_BYTES: usize = 256 << 10;
-const PIECES_PER_WRITE: usize = 64;
+pub const PIECES_PER_WRITE: usize = 64;
 
 pub const SHUTDOWN: &str = "broker forced connection closure with reason 'shutdown'";
 
@@ -75,7 +76,7 @@ pub fn start(shard: Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arriva
             Ok((socket, arrival)) => {
                 // At the highest level, so that warnings name their connection however little is logged.
                 let span = tracing::error_span!("connection", peer = %arrival.peer);
-                serve(&shard, id, socket, arrival).instrument(span).await;
+                serve(&shard, id, socket, arrival, None).instrument(span).await;
             }
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => tracing::debug!("{peer} hung up at once"),
             Err(error) => tracing::warn!("refused {peer}: {error}"),
@@ -85,7 +86,19 @@ pub fn start(shard: Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arriva
     });
 }
 
-async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arrival) {
+/// For a link's end in this cluster.
+pub fn start_direct(shard: Rc<Shard>, pipe: Box<dyn Socket>, principal: Principal) {
+    let (id, nowhere) = (shard.spare_connection_id(), (Ipv4Addr::LOCALHOST, 0).into());
+    let name = format!("<{}.{id}>", shard.node.settings.cluster.node_name);
+    let span = tracing::error_span!("connection", peer = %name);
+    let arrival = Arrival { direct: Some(name), ..Arrival::plain(nowhere, nowhere) };
+    seam::spawn(async move {
+        serve(&shard, id, pipe, arrival, Some(principal)).instrument(span).await;
+        shard.progress.changed.wake();
+    });
+}
+
+async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arrival, vouched_for: Option<Principal>) {
     if shard.progress.should_close_connections.get() || shard.progress.is_drained() {
         return;
     }
@@ -101,6 +114,7 @@ async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arr
         connected_at_ms: seam::wall_clock_ms(),
         meter: Meter::default(),
     }));
+    vouched_for.into_iter().for_each(|principal| connection.borrow_mut().session.vouch_for(principal));
     shard.connections.borrow_mut().insert(id, Served { inbox, connection: connection.clone() });
     poll_fn(|task| connection.borrow_mut().take_turn(shard, task)).await;
     tracing::debug!("closed");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use leveret_engine::seam::{Listener, Pending, Socket};
+use leveret_links::Tls;
 use leveret_protocols::Arrival;
 
 /// Called on the shard that will serve the client, which also limits the time that it may take.
@@ -19,4 +20,12 @@ pub struct ClientListener {
 pub trait PeerDoorway: Send + Sync {
     fn accepted(&self, socket: Box<dyn Socket>) -> Pending<'static, Box<dyn Socket>>;
     fn dialled(&self, socket: Box<dyn Socket>, host: &str) -> Pending<'static, Box<dyn Socket>>;
+}
+
+pub type Encrypt = Box<dyn FnOnce(Box<dyn Socket>) -> Pending<'static, Box<dyn Socket>> + Send>;
+
+/// Reads the files that a link's `amqps` URI names.
+pub trait LinkDoorway: Send + Sync {
+    /// Must not block. `done` may run on any thread.
+    fn prepare(&self, tls: &Tls, host: &str, done: Box<dyn FnOnce(Result<Encrypt, String>) + Send>);
 }

@@ -150,7 +150,7 @@ pub async fn sponsor(shard: &Rc<Shard>, profile: Profile) -> Report {
     if !shard.view().metadata.is_founded() {
         return Report::Refused("its cluster is still being founded".to_owned());
     }
-    match shard.metadata.commit(Command::Cluster(ClusterChange::Admit { profile, namesake })).await {
+    match shard.commit(Default::default(), Command::Cluster(ClusterChange::Admit { profile, namesake })).await {
         Ok(()) => introduce(shard),
         Err(refusal) => Report::Refused(refusal.reason),
     }

@@ -19,7 +19,7 @@ use crate::hosted_queue::ToQueue;
 use crate::node::{FIRST_SHARD, FoundLog, Identity, Letter, Listeners, Node, NodeError};
 use crate::progress::Step;
 use crate::shard::Shard;
-use crate::{accept, alarms, mesh, rounds};
+use crate::{accept, alarms, links, mesh, rounds};
 
 /// A member that finds no majority in this time serves what it safely can with the metadata that it has.
 const ALONE_AFTER: Duration = Duration::from_millis(1500);
@@ -67,6 +67,7 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
         alarms::start(shard.clone());
         shard.broadcast(|| Letter::Step(Step::Serve));
         accept::start(shard, listeners.clients);
+        seam::spawn(links::supervise(shard.clone()));
         on_ready();
         std::future::pending().await
     };
@@ -76,6 +77,7 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
         return failure;
     }
 
+    links::retire(shard).await;
     shard.broadcast(|| Letter::Step(Step::CloseConnections));
     close_connections(shard).await;
     // Only now have all acks reached their queues.
@@ -191,6 +193,7 @@ async fn open_store(
 
 async fn close_connections(shard: &Rc<Shard>) {
     shard.progress.until(|progress| progress.should_close_connections.get()).await;
+    shard.links.stopped().await;
     shard.mesh.is_reluctant.set(true);
     shard.expel(&Default::default(), SHUTDOWN.into());
     shard.progress.until(|_| shard.connections.borrow().is_empty()).await;

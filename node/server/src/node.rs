@@ -209,7 +209,13 @@ impl Node {
             address: settings.address.clone().map(|address| (address.host, address.port)),
             zone: settings.zone.clone(),
             version: settings.versions.newest,
+            static_shovels: self.settings.links.static_shovels.iter().map(|(name, _)| name.clone()).collect(),
         }
+    }
+
+    pub(crate) fn has_all_its_connections(&self) -> bool {
+        self.connections.iter().map(|count| count.load(Ordering::Relaxed)).sum::<usize>()
+            >= self.settings.max_connections
     }
 
     pub(crate) fn shard_of_connection(&self, connection: u64) -> usize {

@@ -117,7 +117,7 @@ impl Node {
 
     /// Makes all the changes or none, and returns once every node in reach shows them.
     pub async fn provide(&self, by: Name, provisions: Vec<Provision>) -> Result<(), Refusal> {
-        self.run(async |shard| shard.metadata.commit_for(by, Command::Provide(provisions)).await).await
+        self.run(async |shard| shard.commit(by, Command::Provide(provisions)).await).await
     }
 
     /// For a request that is answered and leaves nothing behind: a count, a purge or a deletion.

@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use leveret_broker::Name;
 use leveret_broker::access::{Hashing, Permissions, Token};
 use leveret_engine::peer::{Address, Secret, Versions};
+use leveret_links::Shovel;
 use leveret_protocols::amqp091;
 
-use crate::PeerDoorway;
+use crate::{LinkDoorway, PeerDoorway};
 
 /// The versions of the peer protocol that this release speaks.
 pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
@@ -92,12 +94,21 @@ impl Default for ClusterSettings {
     }
 }
 
+#[derive(Clone, Default)]
+pub struct LinkSettings {
+    pub static_shovels: Vec<(Name, Arc<Shovel>)>,
+    /// A dynamic shovel declares no queues unless it says so.
+    pub is_predeclared: bool,
+    pub doorway: Option<Arc<dyn LinkDoorway>>,
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub data_directory: PathBuf,
     pub amqp: amqp091::Settings,
     pub first_start: FirstStart,
     pub cluster: ClusterSettings,
+    pub links: LinkSettings,
     pub tokens: Option<Arc<dyn TokenAuthority>>,
     /// It serves no client until it hears that the configured definitions are loaded.
     pub awaits_definitions: bool,

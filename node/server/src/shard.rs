@@ -18,6 +18,7 @@ use crate::events::Events;
 use crate::hosted_metadata::{MetadataDesk, ToMetadata};
 use crate::hosted_queue::{self, Hosts, ToQueue};
 use crate::inspection::Selector;
+use crate::links::Links;
 use crate::mesh::{self, Mesh};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
 use crate::progress::Progress;
@@ -40,6 +41,7 @@ pub struct Shard {
     pub connections: RefCell<BTreeMap<u64, Served>>,
     pub callers: Callers,
     pub events: Events,
+    pub links: Links,
     pub tally: RefCell<Tally>,
     pub started_at: Instant,
     pub metadata: MetadataDesk,
@@ -66,6 +68,7 @@ impl Shard {
             connections: RefCell::default(),
             callers: Callers::default(),
             events: Events::default(),
+            links: Links::default(),
             tally: RefCell::default(),
             started_at: seam::now(),
             metadata: MetadataDesk::default(),
@@ -88,6 +91,11 @@ impl Shard {
     /// For meters.
     pub fn clock_ms(&self) -> u64 {
         seam::now().0.as_millis() as u64
+    }
+
+    /// For one that no listener has accepted.
+    pub fn spare_connection_id(&self) -> u64 {
+        (seam::random() >> 16) * self.node.shards() as u64 + self.index as u64
     }
 
     pub fn origin(&self) -> Origin {
@@ -232,7 +240,8 @@ impl Shard {
         let is_drained = self.progress.is_drained();
         self.mesh.is_reluctant.set(is_drained || self.progress.should_close_connections.get());
         if is_drained {
-            self.expel(&Selector::default(), SHUTDOWN.into());
+            // Links stop by themselves, once what they hold is confirmed.
+            self.expel(&Selector { only_sockets: true, ..Selector::default() }, SHUTDOWN.into());
             self.hosts.tell_all(|| ToQueue::HandOver(None));
             self.hand_metadata_over();
         }

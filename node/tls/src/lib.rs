@@ -6,6 +6,7 @@ mod certificate;
 mod credentials;
 mod doorways;
 mod failure;
+mod link_door;
 mod pem;
 mod proxy;
 mod renewal;
@@ -14,4 +15,5 @@ mod verify;
 
 pub use credentials::Expiry;
 pub use doorways::{ClientDoor, PeerDoor};
+pub use link_door::LinkDoor;
 pub use renewal::Credentials;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use leveret_config::tls::{Demand, Options};
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
@@ -42,14 +43,27 @@ impl Trust<'_> {
             Demand::Optional => builder.allow_unauthenticated(),
             Demand::Required => builder,
         };
-        Ok(Arc::new(Shallow { inner: build!(builder, self)?, depth: self.options.depth }))
+        Ok(Arc::new(Shallow { inner: build!(builder, self)?, depth: self.options.depth, rigour: Rigour::Full }))
     }
 
     pub fn of_servers(&self) -> anyhow::Result<Arc<dyn ServerCertVerifier>> {
         let builder = WebPkiServerVerifier::builder_with_provider(self.roots.clone(), self.provider.clone());
         let inner: Arc<dyn ServerCertVerifier> = build!(builder, self)?;
-        Ok(Arc::new(Shallow { inner, depth: self.options.depth }))
+        Ok(of_servers(inner, self.options.depth, Rigour::Full))
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rigour {
+    Full,
+    /// Whichever host the certificate is for.
+    AnyName,
+    /// The server must only hold the key of the certificate that it shows.
+    AnyCertificate,
+}
+
+pub fn of_servers(inner: Arc<dyn ServerCertVerifier>, depth: u8, rigour: Rigour) -> Arc<dyn ServerCertVerifier> {
+    Arc::new(Shallow { inner, depth, rigour })
 }
 
 /// Shows `inner` only the first intermediates. Counting them would not do, since many peers send the root as well.
@@ -57,6 +71,7 @@ impl Trust<'_> {
 struct Shallow<V: ?Sized> {
     inner: Arc<V>,
     depth: u8,
+    rigour: Rigour,
 }
 
 type Der<'a> = CertificateDer<'a>;
@@ -103,7 +118,12 @@ impl ServerCertVerifier for Shallow<dyn ServerCertVerifier> {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.inner.verify_server_cert(own, self.within_depth(others), name, ocsp_response, now)
+        // The name is checked last, once the chain is known to be good.
+        match (self.inner.verify_server_cert(own, self.within_depth(others), name, ocsp_response, now), self.rigour) {
+            (Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })), Rigour::AnyName)
+            | (_, Rigour::AnyCertificate) => Ok(ServerCertVerified::assertion()),
+            (verdict, _) => verdict,
+        }
     }
 
     fn verify_tls12_signature(&self, message: &[u8], signer: &Der, signature: &DigitallySignedStruct) -> Signed {

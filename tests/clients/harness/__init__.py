@@ -7,10 +7,13 @@ api           the HTTP API
 certificates  a certificate authority
 rabbitmq      a RabbitMQ node, to carry things to and from
 relay         partitions between nodes
+wan           a slow and flaky network between sites
+site          a vhost at one end of a link
 client        the few things that most tests do with pika
 wire          a frame-by-frame client, for what pika hides or refuses to send
 load          publishers and consumers that keep account of every message
 traffic       the same on several nodes at once, where consumers compete and outlive faults
+crossing      the same on either side of a link, which may repeat messages
 """
 
 # How long anything may take before a test gives up. It detects hangs and says nothing about speed.

@@ -23,7 +23,9 @@ class RabbitMQ:
         self._cleanup = contextlib.ExitStack()
         ports = (self._cleanup.enter_context(reserved_port()) for _ in range(4))
         self.port, self._http_port, self._peer_port, self._mapper_port = ports
-        self.http_url = f"http://127.0.0.1:{self._http_port}"
+
+    def http_url(self) -> str:
+        return f"http://127.0.0.1:{self._http_port}"
 
     def url(self, user: str = "guest", password: str = "guest", vhost: str = "/") -> str:
         user, password, vhost = (quote(part, safe="") for part in (user, password, vhost))
@@ -55,7 +57,7 @@ class RabbitMQ:
 
     def _is_ready(self) -> bool:
         with contextlib.suppress(OSError):
-            return Api(self.http_url).request("GET", f"health/checks/port-listener/{self.port}").status == 200
+            return Api(self.http_url()).request("GET", f"health/checks/port-listener/{self.port}").status == 200
         return False
 
     def _spawn(self, program: str) -> subprocess.Popen[bytes]:

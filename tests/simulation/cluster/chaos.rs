@@ -113,8 +113,7 @@ async fn require_space_back(cluster: &SimCluster) {
 
 #[test]
 fn the_guarantees_hold_through_faults_of_every_kind() {
-    let failed: Vec<u64> =
-        seeds(60).filter(|seed| catch_unwind(|| simulate(*seed, chaos)).is_err()).take(20).collect();
+    let failed: Vec<u64> = seeds(60).filter(|seed| catch_unwind(|| simulate(*seed, chaos)).is_err()).take(20).collect();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 

@@ -6,6 +6,7 @@ mod failover;
 mod faults;
 mod features;
 mod forming;
+mod links;
 mod traffic;
 mod upgrades;
 

@@ -190,6 +190,20 @@ impl Traffic {
         id
     }
 
+    /// For when a link has moved its messages to another queue, each at least once.
+    pub async fn audit_copies(&self, mut client: Client, queue: &str) {
+        let mut missing: BTreeSet<Vec<u8>> = self.account.borrow().confirmed.iter().map(|id| self.body(*id)).collect();
+        assert!(!missing.is_empty(), "{}: nothing was confirmed", self.name);
+        client.consume(queue, 0, false).await.unwrap();
+        while let Some(incoming) = seam::timeout_at(seam::now() + SILENCE, client.next()).await {
+            if let Incoming::Delivery(Delivery { tag, body, .. }) = incoming.unwrap() {
+                missing.remove(&body);
+                client.send(Method::BasicAck { tag, multiple: false }).await.unwrap();
+            }
+        }
+        assert!(missing.is_empty(), "{} confirmed messages never reached {queue}", missing.len());
+    }
+
     /// Drains the queue: every confirmed message has now been acknowledged, and what was left was there once, in order.
     pub async fn audit(&self, client: Client) {
         if self.kind == "stream" {

@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use fluent_uri::pct_enc::{EStr, Encoder, encoder::Path};
-
-const FORM: &str = "expected amqp://user:password@host:port/vhost, with reserved characters percent-encoded";
+use anyhow::{Context, Result, anyhow, ensure};
 
 /// A URI not yet parsed, because clap would print one that it rejects, password and all.
 #[derive(Clone)]
@@ -33,34 +30,16 @@ pub struct Uri {
 
 impl UriText {
     pub fn parse(&self) -> Result<Uri> {
-        let uri = fluent_uri::Uri::parse(self.0.as_str()).map_err(|_| anyhow!(FORM))?;
-        match uri.scheme().as_str().to_ascii_lowercase().as_str() {
-            "amqp" => {}
-            "amqps" => bail!("amqps (TLS) is not supported; use the broker's amqp:// port"),
-            _ => bail!(FORM),
-        }
-        ensure!(!uri.has_query() && !uri.has_fragment(), "`?` and `#` are not supported; {FORM}");
-        let authority = uri.authority().filter(|authority| !authority.host().is_empty()).context(FORM)?;
-        let port = authority.port_to_u16().ok().context(FORM)?.unwrap_or(5672);
-
-        // A bare `/` in a password ends the host early and leaves the rest of the password in the path.
-        let path = uri.path().as_str().strip_prefix('/').unwrap_or_default();
-        ensure!(!path.contains(['@', '/']), FORM);
-        // To the letter, a lone `/` names the empty vhost; most clients, and people, mean the default.
-        let vhost = if path.is_empty() { "/".to_owned() } else { decode(EStr::<Path>::new(path).context(FORM)?)? };
-        ensure!(vhost.len() <= 255, "a vhost's name cannot exceed 255 bytes");
-
-        let (user, password) = match authority.userinfo().map(|info| (info, info.split_once(':'))) {
-            None => ("guest".to_owned(), "guest".to_owned()),
-            Some((user, None)) => (decode(user)?, String::new()),
-            Some((_, Some((user, password)))) => (decode(user)?, decode(password)?),
-        };
-        Ok(Uri { user, password, address: format!("{}:{port}", authority.host()), vhost })
+        let uri = leveret_links::Uri::parse(&self.0).map_err(|why| anyhow!(why))?;
+        ensure!(uri.tls.is_none(), "amqps (TLS) is not supported; use the broker's amqp:// port");
+        ensure!(!self.0.contains('?'), "a query is not supported");
+        let (host, port) = uri.address.context("it names no host")?;
+        let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let password = uri.password.unwrap_or_else(|| if uri.user.is_some() { "" } else { "guest" }.to_owned());
+        let [user, vhost] =
+            [(uri.user, "guest"), (uri.vhost, "/")].map(|(given, usual)| given.unwrap_or_else(|| usual.to_owned()));
+        Ok(Uri { user, password, address, vhost })
     }
-}
-
-fn decode<E: Encoder>(part: &EStr<E>) -> Result<String> {
-    Ok(part.decode().to_string().ok().context("a percent-encoded part is not UTF-8")?.into_owned())
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ pub fn selector(call: &Call) -> Selector {
 pub fn all_in(survey: &Survey) -> Vec<Connection<'_>> {
     let mut all: Vec<_> =
         survey.nodes.iter().flat_map(|it| it.connections.iter().map(|found| (it.node, found))).collect();
-    all.sort_by_key(|(_, found)| (found.arrival.peer, found.arrival.local));
+    all.sort_by_key(|(_, found)| (found.arrival.peer, found.arrival.local, found.id));
     all
 }
 
@@ -48,9 +48,11 @@ fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fiel
     let (arrival, it, tls) = (&found.arrival, &found.description, found.arrival.tls.as_deref());
     let (certificate, properties) =
         (tls.and_then(|tls| tls.certificate.as_ref()), || table_to_json(&it.client_properties));
+    let (protocol, kind) =
+        if arrival.direct.is_some() { ("Direct 0-9-1", "direct") } else { ("AMQP 0-9-1", "network") };
     show!(fields, {
         "name": arrival.name(), "node": call.node_name(node), "user": it.user, "vhost": it.vhost, "state": it.state,
-        "user_who_performed_action": it.user, "protocol": "AMQP 0-9-1", "type": "network", "auth_mechanism": it.mechanism,
+        "user_who_performed_action": it.user, "protocol": protocol, "type": kind, "auth_mechanism": it.mechanism,
         "host": arrival.local.ip(), "port": arrival.local.port(), "peer_host": arrival.peer.ip(), "peer_port": arrival.peer.port(),
         "client_properties": properties(), "connected_at": found.connected_at_ms, "timeout": it.heartbeat_seconds,
         "frame_max": it.frame_max, "channel_max": it.channel_max, "channels": it.channel_count, "send_pend": it.unsent_bytes,

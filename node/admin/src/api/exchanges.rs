@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leveret_broker::metadata::{Author, ExchangeDefinition, ExchangeKind, Provision, Vhost};
+use leveret_broker::metadata::{ExchangeDefinition, ExchangeKind, Provision, Vhost};
 use leveret_broker::traffic::Counter;
 use leveret_server::inspection::Inquiry;
 use serde_json::json;
@@ -55,8 +55,9 @@ pub fn show_definition(vhost: &Vhost, exchange: &ExchangeDefinition, fields: &mu
 
 fn show_exchange(survey: &Survey, vhost: &Vhost, exchange: &ExchangeDefinition, fields: &mut Fields<'_>) {
     show_definition(vhost, exchange, fields);
-    let is_governed = fields.wants("policy") && !exchange.name.is_empty();
-    if let Some(policy) = is_governed.then(|| vhost.policies(Author::User).choose(&exchange.name, None)).flatten() {
+    if let Some(policy) =
+        vhost.exchange(&exchange.name).ok().and_then(|it| it.policy.as_ref()).filter(|_| fields.wants("policy"))
+    {
         fields.set("policy", &policy.name);
     }
     show!(fields, { "user_who_performed_action": "unknown" });

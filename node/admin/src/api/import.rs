@@ -12,7 +12,7 @@ use leveret_broker::access::Principal;
 use leveret_broker::metadata::{Author, Change, Declaration, Limit, Metadata, Provision, Vhost};
 use serde_json::{Value as Json, json};
 
-use super::{bindings, exchanges, limits, parameters, permissions, policies, queues, users, vhosts};
+use super::{bindings, exchanges, limits, link_definitions, parameters, permissions, policies, queues, users, vhosts};
 use crate::State;
 use crate::call::{Call, aside, rehearse};
 use crate::reply::{self, Answer, Failure};
@@ -141,12 +141,17 @@ impl<'a> Plan<'a> {
     }
 
     fn parameter(&mut self, mut entry: Object) -> Result<Vec<Provision>, Failure> {
-        self.caveats.extend(parameters::caveat(&entry));
+        match link_definitions::check(&entry) {
+            // Nothing in it is wrong, and the other definitions should not wait for it.
+            Err(failure) if link_definitions::needs_amqp_1_0(&entry) => {
+                self.caveats.push(format!("it will not run: {}", failure.reason))
+            }
+            outcome => _ = outcome?,
+        }
         if self.drop_mirroring(entry.0.get_mut("value")) { parameters::from_json(&entry) } else { Ok(Vec::new()) }
     }
 
     fn policy(&mut self, entry: Object) -> Result<Vec<Provision>, Failure> {
-        self.caveats.extend(policies::caveat(&entry));
         let mut json = Json::from(entry.0);
         let (is_left, entry) = (self.drop_mirroring(Some(&mut json)), Object::of("it", &json)?);
         let policy = || policies::from_json(Author::User, entry.name("vhost")?, entry.name("name")?, &entry);

@@ -14,34 +14,6 @@ use crate::tables::{Object, required, table_to_json, text};
 
 const MAX_COUNT: u64 = 50_000;
 const DEFAULT_BROWSED: u64 = 20;
-const TEXT_PROPERTIES: [&str; 10] = [
-    "content_type",
-    "content_encoding",
-    "correlation_id",
-    "reply_to",
-    "expiration",
-    "message_id",
-    "type",
-    "user_id",
-    "app_id",
-    "cluster_id",
-];
-
-/// In the order of [`TEXT_PROPERTIES`].
-fn texts_of<'a, 'b>(it: &'b mut Properties<'a>) -> [&'b mut Option<&'a [u8]>; 10] {
-    [
-        &mut it.content_type,
-        &mut it.content_encoding,
-        &mut it.correlation_id,
-        &mut it.reply_to,
-        &mut it.expiration,
-        &mut it.message_id,
-        &mut it.kind,
-        &mut it.user_id,
-        &mut it.app_id,
-        &mut it.cluster_id,
-    ]
-}
 
 fn item_from_json(exchange: &str, object: &Object) -> Result<Vec<u8>, Failure> {
     let (payload, mut given) = (object.text("payload")?, object.object("properties")?);
@@ -56,7 +28,7 @@ fn item_from_json(exchange: &str, object: &Object) -> Result<Vec<u8>, Failure> {
         other => return Err(Failure::bad(format!("`payload_encoding` must be string or base64, not '{other}'"))),
     };
     let known = |key: &&String| {
-        TEXT_PROPERTIES.iter().chain(&["headers", "delivery_mode", "priority", "timestamp"]).any(|it| it == key)
+        Properties::TEXT_NAMES.iter().chain(&["headers", "delivery_mode", "priority", "timestamp"]).any(|it| it == key)
     };
     if let Some(key) = given.0.keys().find(|key| !known(key)) {
         tracing::warn!(
@@ -75,7 +47,7 @@ fn item_from_json(exchange: &str, object: &Object) -> Result<Vec<u8>, Failure> {
         timestamp: given.integer("timestamp")?,
         ..Properties::default()
     };
-    for (key, property) in TEXT_PROPERTIES.into_iter().zip(texts_of(&mut properties)) {
+    for (key, property) in Properties::TEXT_NAMES.into_iter().zip(properties.texts_mut()) {
         *property = given.short_text(key)?.map(str::as_bytes);
     }
     let routing_key = required("routing_key", object.short_text("routing_key")?)?.as_bytes();
@@ -110,7 +82,7 @@ impl Rendering {
             ("priority", json!(properties.priority)),
             ("timestamp", json!(properties.timestamp)),
         ];
-        let texts = TEXT_PROPERTIES.into_iter().zip(texts_of(&mut properties).map(|value| json!(value.map(text))));
+        let texts = Properties::TEXT_NAMES.into_iter().zip(properties.texts_mut().map(|value| json!(value.map(text))));
         shown.extend(texts.chain(others).filter(|(_, json)| !json.is_null()).map(|(key, json)| (key.to_owned(), json)));
         let (payload, encoding) = match str::from_utf8(message.body) {
             Ok(text) if !self.is_always_base64 => {

@@ -10,6 +10,8 @@ pub mod features;
 pub mod health;
 pub mod import;
 pub mod limits;
+mod link_definitions;
+pub mod links;
 pub mod messages;
 pub mod nodes;
 pub mod overview;

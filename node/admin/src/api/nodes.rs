@@ -25,10 +25,11 @@ pub fn garbage_collection() -> Json {
 
 pub fn show_versions(version: &str, fields: &mut Fields<'_>) {
     let kind = |kind: ExchangeKind| json!({ "name": kind.name(), "description": format!("{} exchange", kind.name()), "enabled": true });
+    let declarable = ExchangeKind::ALL.into_iter().filter(|kind| *kind != ExchangeKind::FederationUpstream);
     show!(fields, {
         "leveret_version": version, "rabbitmq_version": RABBITMQ_VERSION, "erlang_version": "0.0.0",
         "erlang_full_version": "none", "crypto_lib_version": "rustls", "rates_mode": "basic",
-        "exchange_types": ExchangeKind::ALL.map(kind),
+        "exchange_types": declarable.map(kind).collect::<Vec<_>>(),
     });
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use leveret_broker::Name;
-use leveret_broker::metadata::{Author, Change, Limit, Metadata, Provision, Vhost};
+use leveret_broker::metadata::{Annotation, Author, Change, Limit, Metadata, Provision, Vhost};
+use leveret_links::{LinkId, SHOVEL, UPSTREAM, UPSTREAM_SET};
 use serde_json::{Value as Json, json};
 
-use super::{limits, policies};
+use super::{limits, link_definitions, policies};
 use crate::call::Call;
 use crate::reply::{self, Answer, Failure};
 use crate::tables::{Object, required};
@@ -14,8 +15,7 @@ use crate::tables::{Object, required};
 pub const LIMITS: &str = "vhost-limits";
 const OPERATOR_POLICY: &str = "operator_policy";
 const CLUSTER_NAME: &str = "cluster_name";
-/// Kept, so that definitions carry over whole. Nothing acts on them.
-const LINKS: [&str; 3] = ["shovel", "federation-upstream", "federation-upstream-set"];
+const LINKS: [&str; 3] = [SHOVEL, UPSTREAM, UPSTREAM_SET];
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
 fn parsed(value: &str) -> Json {
@@ -43,7 +43,7 @@ pub fn globals_to_json(metadata: &Metadata) -> Vec<Json> {
 }
 
 /// No `value` clears it.
-fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Result<Vec<Provision>, Failure> {
+pub fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Result<Vec<Provision>, Failure> {
     let object = || value.map_or(Ok(Object::default()), |value| Object::of("`value`", value));
     Ok(match &*component {
         LIMITS if &*name != "limits" => return Err(Failure::bad("a vhost's limits are the parameter called 'limits'")),
@@ -54,6 +54,13 @@ fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Res
         }
         OPERATOR_POLICY if value.is_some() => vec![policies::from_json(Author::Operator, vhost, name, &object()?)?],
         OPERATOR_POLICY => vec![Provision::Change { vhost, change: Change::ClearPolicy(Author::Operator, name) }],
+        SHOVEL if value.is_none() => {
+            let link = LinkId::shovel(Some(vhost.clone()), name.clone()).key();
+            vec![
+                Provision::Parameter { vhost, component, name, value: None },
+                Provision::Link { link, annotation: Annotation::Forgotten },
+            ]
+        }
         link if LINKS.contains(&link) => {
             vec![Provision::Parameter { vhost, component, name, value: value.map(stored).transpose()? }]
         }
@@ -69,12 +76,6 @@ fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Res
 pub fn from_json(object: &Object) -> Result<Vec<Provision>, Failure> {
     let value = required("value", object.get("value"))?;
     change(object.name("vhost")?, object.name("component")?, object.name("name")?, Some(value))
-}
-
-/// What whoever sets the parameter should know.
-pub fn caveat(object: &Object) -> Option<String> {
-    let component = object.text("component").ok().filter(|component| LINKS.contains(component))?;
-    Some(format!("this {component} is stored, but this release of Leveret runs no shovels or federation links"))
 }
 
 pub fn global_from_json(object: &Object) -> Result<Provision, Failure> {
@@ -115,8 +116,9 @@ pub async fn get(call: &Call) -> Answer {
 pub async fn put(call: &Call) -> Answer {
     check_changeable(call)?;
     let object = call.object()?;
+    link_definitions::check_reach(call, &link_definitions::check(&object)?)?;
     call.provide(from_json(&object)?).await?;
-    policies::stored_with(call, "parameter", caveat(&object), !found(call)?.is_empty())
+    policies::stored_with(call, "parameter", None, !found(call)?.is_empty())
 }
 
 pub async fn delete(call: &Call) -> Answer {

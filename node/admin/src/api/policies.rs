@@ -1,7 +1,7 @@
 //! Policies and, where `OPERATOR` is set, operator policies.
 
 use leveret_broker::Name;
-use leveret_broker::metadata::{ApplyTo, Author, Change, FEDERATION_KEYS, Policy, Provision};
+use leveret_broker::metadata::{ApplyTo, Author, Change, Policy, Provision};
 use serde_json::{Value as Json, json};
 
 use crate::call::Call;
@@ -29,14 +29,8 @@ pub fn from_json(author: Author, vhost: Name, name: Name, object: &Object) -> Re
     required("definition", object.get("definition"))?;
     let (pattern, definition) = (object.text("pattern")?.to_owned(), object.table("definition")?);
     let policy = Policy { name, pattern, apply_to, priority: object.integer("priority")?.unwrap_or(0), definition };
+    policy.check_federation().map_err(|why| Failure::bad(format!("policy '{}' is refused: {why}", policy.name)))?;
     Ok(Provision::Change { vhost, change: Change::SetPolicy(author, policy) })
-}
-
-/// What whoever sets the policy should know.
-pub fn caveat(object: &Object) -> Option<String> {
-    let definition = object.object("definition").ok()?;
-    let key = FEDERATION_KEYS.into_iter().find(|key| definition.get(key).is_some())?;
-    Some(format!("'{key}' is stored, but this release of Leveret runs no federation links"))
 }
 
 pub fn check_changeable(call: &Call, author: Author) -> Result<(), Failure> {
@@ -71,7 +65,7 @@ pub async fn put<const OPERATOR: bool>(call: &Call) -> Answer {
     let is_in_vain = matches!(&provision, Provision::Change { change: Change::SetPolicy(_, policy), .. } if !policy.can_have_effect());
     call.provide([provision]).await?;
     let in_vain = || "the policy has no effect, since nothing that it applies to takes all its keys".to_owned();
-    stored_with(call, "policy", caveat(&object).or(is_in_vain.then(in_vain)), existing(call, author)?.is_some())
+    stored_with(call, "policy", is_in_vain.then(in_vain), existing(call, author)?.is_some())
 }
 
 /// RabbitMQ's answer has no room for a caveat, so only the command line is told it.

@@ -1,6 +1,7 @@
 //! What Prometheus scrapes: RabbitMQ's series under its names, and Leveret's own. A scrape asks no other node.
 
 mod clients;
+mod links;
 mod node;
 mod page;
 mod queues;
@@ -37,12 +38,14 @@ async fn fill(node: &Node, mut page: Page<'_>) -> Result<String, Refusal> {
         queues: if page.wants_any(&queues::FAMILIES) { Queues::All } else { Queues::None },
         connections: wants_each(&clients::FAMILIES).then(Selector::default),
         channels: wants_each(&clients::CHANNEL_FAMILIES),
+        links: page.wants_any(&[links::FAMILY]),
         ..Inquiry::default()
     };
     let (findings, metadata) = (node.inspect_node(inquiry).await?, node.metadata());
     node::write(&mut page, node.settings(), &metadata, &findings);
     clients::write(&mut page, &findings);
     queues::write(&mut page, &metadata, &findings);
+    links::write(&mut page, &findings.links);
     topology::write(&mut page, &metadata);
     Ok(page.into_text())
 }

@@ -5,25 +5,26 @@ import { get, path, session } from "../api.js";
 import { h } from "../parts/dom.js";
 import { nameField, vhostField } from "../parts/form.js";
 import { heading, pairs } from "../parts/layout.js";
+import { masked, unmasked } from "../parts/passwords.js";
 import { settingsCard } from "../parts/settings.js";
 import { column } from "../parts/table.js";
 
 /** These components have pages of their own. */
 const ELSEWHERE = ["operator_policy", "vhost-limits"];
 
-/** The passwords in the URIs of shovels and upstreams are for the form, not for whoever walks past. @param {unknown} value */
-const masked = (value) => JSON.stringify(value).replace(/(:\/\/[^:/@"]*:)[^@"]*@/g, "$1•••@");
-
-const VALUE = column("Value", "value", ({ value }) =>
-  value?.constructor === Object ? pairs(JSON.parse(masked(value))) : h("code", {}, masked(value)),
+const VALUE = column("Value", "", ({ value }) =>
+  value?.constructor === Object ? pairs(masked(value)) : h("code", {}, JSON.stringify(masked(value))),
 );
+
+/** @type {Kind["bodyOf"]} */
+const bodyOf = (values, parameter) => ({ value: unmasked(values.value, parameter.value) });
 
 /** @param {Item} parameter @returns {Field} */
 const valueField = ({ value }) => ({
   name: "value",
   label: "Value",
   type: "json",
-  value,
+  value: masked(value),
   required: true,
   hint: "In JSON, so a text needs its quotes.",
 });
@@ -45,6 +46,7 @@ const IN_VHOSTS = {
     valueField(parameter),
   ],
   pathOf: ({ component, vhost, name }) => path`parameters/${component}/${vhost}/${name}`,
+  bodyOf,
   consequence: "Its component loses this setting.",
 };
 
@@ -55,6 +57,7 @@ const GLOBAL = {
   columns: [column("Name", "name"), VALUE],
   fields: (parameter) => [nameField(parameter.name), valueField(parameter)],
   pathOf: ({ name }) => path`global-parameters/${name}`,
+  bodyOf,
   consequence: "The whole cluster loses this setting.",
 };
 

@@ -19,7 +19,14 @@ const OPERATOR_KEYS = [
   "target-group-size",
 ];
 /** @type {Record<string, ValueType>} */
-const KEYS = { ...QUEUE_KEYS, "target-group-size": "number", "alternate-exchange": "string" };
+const KEYS = {
+  ...QUEUE_KEYS,
+  "target-group-size": "number",
+  "alternate-exchange": "string",
+  "federation-upstream": "string",
+  "federation-upstream-set": "string",
+  "federation-upstream-pattern": "string",
+};
 
 /** @param {string} route @param {string[]} targets @param {Record<string, ValueType>} keys
  * @returns {Omit<Kind, "title" | "noun">} */

@@ -11,6 +11,8 @@ const STROKES = {
   users: "M10 3a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM4 17c0-6.5 12-6.5 12 0",
   vhosts: "m10 2 7 4v8l-7 4-7-4V6zM3 6l7 4 7-4M10 10v8",
   policies: "m10 2 6.5 2.5V10c0 4-3 6.5-6.5 8-3.5-1.5-6.5-4-6.5-8V4.5zM7.5 10l2 2 3-4",
+  shovels: "M2 5h4v10H2zM14 5h4v10h-4zM7.5 10h5l-2-2M12.5 10l-2 2",
+  federation: "M10 2a8 8 0 1 0 0 16 8 8 0 0 0 0-16zM2 10h16M10 2c-4.5 4-4.5 12 0 16M10 2c4.5 4 4.5 12 0 16",
   limits: "M4 16a8 8 0 1 1 12 0zM10 12l3-5",
   parameters: "M3 6h14M3 14h14M7 3.5v5M13 11.5v5",
   definitions: "M4 2h8l4 4v12H4zM7 10h6M7 14h6",

@@ -73,6 +73,8 @@ const STATE_TONES = {
   minority: "bad",
   no_majority: "bad",
   stopped: "bad",
+  terminated: "bad",
+  error: "bad",
 };
 
 /** @param {string | undefined} name */

@@ -1,4 +1,4 @@
-// A card for one kind of named setting, which is listed, put and deleted: policies, limits, parameters.
+// A card for one kind of named setting, which is listed, put and deleted: policies, limits, parameters, links.
 
 /** @import { Item } from "../api.js" */
 /** @import { Field } from "./form.js" */
@@ -15,12 +15,13 @@ import { actions, table } from "./table.js";
  * @property {Column[]} columns
  * @property {(item: Item) => Field[]} fields The item is empty for a new one.
  * @property {(item: Item) => string} pathOf From an item, or from the form's values, which are put there.
+ * @property {(values: Item, item: Item) => Item} [bodyOf] What to put, if that is not the form's values.
  * @property {string} consequence Of deleting one.
  * @property {boolean} [isReadOnly]
  */
 
 /** @param {Kind} kind @param {Item[]} items */
-export function settingsCard({ title, noun, columns, fields, pathOf, consequence, isReadOnly }, items) {
+export function settingsCard({ title, noun, columns, fields, pathOf, bodyOf, consequence, isReadOnly }, items) {
   const edit = (/** @type {Item | undefined} */ item) =>
     ask(item ? `Edit ${noun} ${item.name}` : `New ${noun}`, {
       verb: "Save",
@@ -28,7 +29,7 @@ export function settingsCard({ title, noun, columns, fields, pathOf, consequence
       run: async (values) => {
         if (!item && items.some((other) => pathOf(other) === pathOf(values)))
           throw new Error(`This ${noun} exists already.`);
-        await put(pathOf(values), values);
+        await put(pathOf(values), bodyOf?.(values, item ?? {}) ?? values);
         return `Saved ${noun} ${values.name}.`;
       },
     });

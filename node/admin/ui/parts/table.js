@@ -22,6 +22,7 @@ const PAGE_SIZE = 50;
 const ROWS_WORTH_A_FILTER = 10;
 const TYPING_PAUSE_MS = 200;
 const IDENTITY = [
+  "id",
   "vhost",
   "component",
   "user",

@@ -70,6 +70,11 @@ impl Principal {
         Self { name: "rmq-cli".into(), rights: Rights::All }
     }
 
+    /// A shovel or a federation link in a vhost of this cluster, which its author's rights were checked for.
+    pub fn link() -> Self {
+        Self { name: "rmq-link".into(), rights: Rights::All }
+    }
+
     pub fn is_operator(&self) -> bool {
         matches!(self.rights, Rights::All)
     }

@@ -3,6 +3,8 @@
 mod block;
 mod cursor;
 mod death;
+mod hops;
+mod json;
 mod properties;
 mod table;
 mod wishes;
@@ -12,6 +14,8 @@ use bytes::BufMut;
 pub use block::{BLOCK_BYTES, BlockBuilder, Form, MessageBlock, Messages, Traits};
 pub use cursor::{Cursor, Malformed};
 pub use death::{Death, Reason, last_death, would_cycle};
+pub use hops::{BOUND_FROM, RECEIVED_FROM, Site, hops_in};
+pub use json::{json_to_table, table_to_json};
 pub use properties::Properties;
 pub use table::{MAX_TABLE_DEPTH, Table, TableBuilder, Value};
 pub use wishes::MAX_TTL_MS;

@@ -28,6 +28,35 @@ pub struct Properties<'a> {
 }
 
 impl<'a> Properties<'a> {
+    pub const TEXT_NAMES: [&'static str; 10] = [
+        "content_type",
+        "content_encoding",
+        "correlation_id",
+        "reply_to",
+        "expiration",
+        "message_id",
+        "type",
+        "user_id",
+        "app_id",
+        "cluster_id",
+    ];
+
+    /// In the order of [`Properties::TEXT_NAMES`].
+    pub fn texts_mut(&mut self) -> [&mut Option<&'a [u8]>; 10] {
+        [
+            &mut self.content_type,
+            &mut self.content_encoding,
+            &mut self.correlation_id,
+            &mut self.reply_to,
+            &mut self.expiration,
+            &mut self.message_id,
+            &mut self.kind,
+            &mut self.user_id,
+            &mut self.app_id,
+            &mut self.cluster_id,
+        ]
+    }
+
     #[inline]
     pub fn parse(encoded: &'a [u8]) -> Result<Self, Malformed> {
         let mut rest = Cursor(encoded);

@@ -144,7 +144,9 @@ impl<'a> Table<'a> {
 
     pub fn without(self, names: &[&str]) -> TableBuilder {
         let kept = self.encoded_fields().filter(|(name, ..)| names.iter().all(|other| other.as_bytes() != *name));
-        TableBuilder(kept.map(|(.., encoded)| encoded).collect::<Vec<_>>().concat())
+        let mut fields = Vec::with_capacity(self.0.len());
+        kept.for_each(|(.., encoded)| fields.put_slice(encoded));
+        TableBuilder(fields)
     }
 
     /// The fields in order of name, so that the order a client sent them in does not tell two tables apart.
@@ -162,6 +164,10 @@ impl TableBuilder {
     pub fn with(mut self, name: &str, value: Value<'_>) -> Self {
         put_field(&mut self.0, name, value);
         self
+    }
+
+    pub fn text(self, name: &str, text: impl AsRef<[u8]>) -> Self {
+        self.with(name, Value::Text(text.as_ref()))
     }
 
     pub fn table(&self) -> Table<'_> {

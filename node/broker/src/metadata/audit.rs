@@ -1,6 +1,6 @@
 //! The events that tell of changes to the metadata. None holds a password or a parameter's value, which may be one.
 
-use super::{Author, Binding, Change, Command, Limit, Metadata, Provision, QueueDefinition};
+use super::{Annotation, Author, Binding, Change, Command, Limit, Metadata, Provision, QueueDefinition};
 use crate::event::Event;
 use crate::message::{Table, Value};
 
@@ -116,6 +116,10 @@ impl Provision {
                 parameter(value.is_some(), component, name).text("vhost", vhost)
             }
             Self::GlobalParameter { name, value } => parameter(value.is_some(), "global", name),
+            Self::Link { link, annotation: Annotation::Paused(is_paused) } => {
+                either(*is_paused, "link.paused", "link.resumed").text("name", link)
+            }
+            Self::Link { .. } => return Vec::new(),
             Self::ClusterName(name) => parameter(name.is_some(), "global", "cluster_name"),
             Self::Change { vhost, change } => return change.event(vhost).into_iter().collect(),
         }]

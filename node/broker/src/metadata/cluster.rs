@@ -44,6 +44,11 @@ pub enum ClusterChange {
         queue: Name,
         node: u64,
     },
+    /// See [`Roster::share_links`](super::Roster::share_links).
+    ShareLinks {
+        is_willing: bool,
+        gone: Vec<u64>,
+    },
 }
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T, Refusal> {
@@ -87,6 +92,11 @@ impl Metadata {
                     let keeps_it = duty != Duty::Leaving || queue.kind == QueueKind::Classic;
                     placement.members.retain(|member| keeps_it || *member != node);
                 });
+            }
+            ClusterChange::ShareLinks { is_willing, mut gone } => {
+                // The command may have waited for a leader while they came back.
+                gone.retain(|node| source.down.contains(node));
+                self.roster.share_links(source.node, is_willing, &source.down, &gone);
             }
             ClusterChange::Forget { node } if self.roster.forgotten.contains(&node) => {}
             ClusterChange::Forget { node } => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::keys::Takes;
+use super::keys::{NATURAL, Takes};
 use super::policy::ALTERNATE_EXCHANGE;
 use super::{Placement, Policy, arguments};
 use crate::message::{Table, Value};
@@ -156,14 +156,19 @@ pub enum ExchangeKind {
     ConsistentHash,
     LocalRandom,
     Delayed,
+    /// A fanout that a federation link declares upstream, which holds back what has travelled far enough.
+    FederationUpstream,
 }
 
 const DELAYED_TYPE: &str = "x-delayed-type";
+pub const MAX_HOPS: &str = "x-max-hops";
+pub const DOWNSTREAM_NAME: &str = "x-downstream-name";
+pub const DOWNSTREAM_VHOST: &str = "x-downstream-vhost";
 pub(super) const HASH_HEADER: &str = "hash-header";
 pub(super) const HASH_PROPERTY: &str = "hash-property";
 
 impl ExchangeKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Direct,
         Self::Fanout,
         Self::Topic,
@@ -171,6 +176,7 @@ impl ExchangeKind {
         Self::ConsistentHash,
         Self::LocalRandom,
         Self::Delayed,
+        Self::FederationUpstream,
     ];
 
     pub fn parse(name: &[u8]) -> Result<Self, Refusal> {
@@ -189,6 +195,7 @@ impl ExchangeKind {
             Self::ConsistentHash => "x-consistent-hash",
             Self::LocalRandom => "x-local-random",
             Self::Delayed => "x-delayed-message",
+            Self::FederationUpstream => "x-federation-upstream",
         }
     }
 }
@@ -246,6 +253,9 @@ impl ExchangeDefinition {
                 let both: Option<Value<'_>> = checked(HASH_HEADER, Takes::ShortText)?.and(property);
                 both.map_or(Ok(()), |_| Err(exchange.invalid_argument(HASH_HEADER, "it excludes 'hash-property'")))
             }
+            Some(ExchangeKind::FederationUpstream) => checked(MAX_HOPS, NATURAL)?
+                .map(drop)
+                .ok_or_else(|| exchange.invalid_argument(MAX_HOPS, "it must be given")),
             Some(_) => Ok(()),
         }
     }
@@ -256,8 +266,12 @@ impl ExchangeDefinition {
         exchange.require_same("durable", received.durable, self.durable)?;
         exchange.require_same("internal", received.internal, self.internal)?;
         exchange.require_same("auto_delete", received.auto_delete, self.auto_delete)?;
-        let compared =
-            [ALTERNATE_EXCHANGE].into_iter().chain((self.kind == ExchangeKind::Delayed).then_some(DELAYED_TYPE));
+        let own = match self.kind {
+            ExchangeKind::Delayed => Some(DELAYED_TYPE),
+            ExchangeKind::FederationUpstream => Some(MAX_HOPS),
+            _ => None,
+        };
+        let compared = [ALTERNATE_EXCHANGE].into_iter().chain(own);
         arguments::check_equivalent(exchange, compared, &received.arguments, &self.arguments)
     }
 }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use rpds::RedBlackTreeMapSync;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::definitions::{HASH_HEADER, HASH_PROPERTY};
+use super::definitions::{DOWNSTREAM_NAME, DOWNSTREAM_VHOST, HASH_HEADER, HASH_PROPERTY, MAX_HOPS};
 use super::routing::Journey;
 use super::topic::TopicTree;
-use super::{Binding, Destination, ExchangeDefinition, ExchangeKind, QueueId};
-use crate::message::{Table, Value};
+use super::{Binding, Destination, ExchangeDefinition, ExchangeKind, Policy, QueueId};
+use crate::message::{BOUND_FROM, Site, Table, Value};
 use crate::{Code, Name, Refusal};
 
 const MAX_WEIGHT: i64 = 10_000;
@@ -24,6 +24,7 @@ pub(super) enum Target {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
+    pub policy: Option<Arc<Policy>>,
     /// By its argument or its policy.
     pub(super) alternate: Option<Name>,
     pub(crate) routing_kind: ExchangeKind,
@@ -35,7 +36,7 @@ impl Exchange {
     pub(super) fn new(definition: ExchangeDefinition) -> Self {
         let (routing_kind, (by_key, topics)) =
             (definition.routing_kind().unwrap_or(ExchangeKind::Direct), Default::default());
-        Self { definition: Arc::new(definition), alternate: None, routing_kind, by_key, topics }
+        Self { definition: Arc::new(definition), policy: None, alternate: None, routing_kind, by_key, topics }
     }
 
     pub fn has_bindings(&self) -> bool {
@@ -44,6 +45,25 @@ impl Exchange {
 
     pub fn outbound(&self) -> impl Iterator<Item = &Binding> {
         self.bindings().map(|(binding, _)| binding)
+    }
+
+    pub fn bound_with(&self, key: &[u8]) -> impl Iterator<Item = &Binding> + use<'_> {
+        self.by_key.get(key).into_iter().flat_map(|siblings| siblings.keys())
+    }
+
+    /// The keys whose bindings may differ from those of an `earlier` view of it.
+    pub fn keys_changed_since<'a>(&'a self, earlier: Option<&'a Self>) -> Vec<&'a Bytes> {
+        let Some(earlier) = earlier else { return self.by_key.keys().collect() };
+        if self.by_key.ptr_eq(&earlier.by_key) {
+            return Vec::new();
+        }
+        let (mut old, mut changed) = (earlier.by_key.iter().peekable(), Vec::new());
+        for (key, siblings) in &self.by_key {
+            changed.extend(std::iter::from_fn(|| old.next_if(|(gone, _)| *gone < key)).map(|(gone, _)| gone));
+            let before = old.next_if(|(same, _)| *same == key);
+            changed.extend(before.is_none_or(|(_, before)| !before.ptr_eq(siblings)).then_some(key));
+        }
+        changed.into_iter().chain(old.map(|(gone, _)| gone)).collect()
     }
 
     pub(super) fn bindings(&self) -> impl Iterator<Item = (&Binding, &Target)> {
@@ -83,7 +103,10 @@ impl Exchange {
                 let patterns = journey.keys().flat_map(|key| self.topics.matching(key));
                 patterns.flat_map(|pattern| bound_with(pattern)).for_each(visit);
             }
-            ExchangeKind::Fanout => self.bindings().map(|(_, target)| target).for_each(visit),
+            ExchangeKind::FederationUpstream if !self.lets_downstream(journey) => {}
+            ExchangeKind::Fanout | ExchangeKind::FederationUpstream => {
+                self.bindings().map(|(_, target)| target).for_each(visit)
+            }
             ExchangeKind::Headers => {
                 let mut headers: Vec<_> = journey.properties().headers.unwrap_or_default().fields().collect();
                 headers.sort_by_key(|(name, _)| *name);
@@ -102,6 +125,14 @@ impl Exchange {
                 chosen.into_iter().for_each(|at| visit(local[at as usize].1));
             }
         }
+    }
+
+    fn lets_downstream(&self, journey: &mut Journey<'_>) -> bool {
+        let arguments = Table::stored(&self.definition.arguments);
+        let text = |name| arguments.get(name).and_then(Value::text).unwrap_or_default();
+        let max_hops = arguments.get(MAX_HOPS).and_then(Value::integer).unwrap_or(1);
+        let downstream = Site { cluster: text(DOWNSTREAM_NAME), vhost: text(DOWNSTREAM_VHOST) };
+        journey.properties().headers.is_none_or(|headers| downstream.admits(headers, max_hops))
     }
 
     fn hash_of(&self, journey: &mut Journey<'_>) -> u64 {
@@ -164,7 +195,9 @@ impl MatchMode {
 /// `headers` are sorted by name. A void value in the binding asks only that the header be there.
 fn headers_match(arguments: Table<'_>, headers: &[(&[u8], Value<'_>)]) -> bool {
     let Ok(mode) = MatchMode::of(arguments) else { return false };
-    let counts = |name: &[u8]| name != b"x-match" && (mode.counts_x_fields || !name.starts_with(b"x-"));
+    let counts = |name: &[u8]| {
+        name != b"x-match" && name != BOUND_FROM.as_bytes() && (mode.counts_x_fields || !name.starts_with(b"x-"))
+    };
     let mut matches = arguments.fields().filter(|(name, _)| counts(name)).map(|(name, wanted)| {
         let found = headers.binary_search_by_key(&name, |(name, _)| *name);
         found.is_ok_and(|at| wanted == Value::Void || as_text(wanted) == as_text(headers[at].1))

@@ -9,6 +9,7 @@ mod definitions;
 mod exchange;
 mod intent;
 mod keys;
+mod links;
 mod placement;
 mod policy;
 mod provision;
@@ -33,9 +34,10 @@ pub use cluster::ClusterChange;
 pub use definitions::*;
 pub use exchange::Exchange;
 pub use intent::Declaration;
+pub use links::{Annotation, Bookmark, LinkNote};
 use placement::Loads;
 pub use placement::Placement;
-pub use policy::{ApplyTo, Author, FEDERATION_KEYS, Policy};
+pub use policy::{ApplyTo, Author, Federation, Policy};
 pub use provision::{Limit, Provision, VhostProfile};
 pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use routing::{Journey, Origin};
@@ -151,6 +153,7 @@ pub struct Metadata {
     vhosts: RedBlackTreeMapSync<Name, Vhost>,
     limits: RedBlackTreeMapSync<(Limit, Name), i64>,
     global_parameters: RedBlackTreeMapSync<Name, Arc<str>>,
+    link_notes: RedBlackTreeMapSync<Name, LinkNote>,
     cluster_name: Option<Name>,
     event_vhost: Name,
     /// The vhosts that the command in hand may have changed.

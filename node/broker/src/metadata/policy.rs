@@ -13,9 +13,15 @@ use crate::message::{Table, Value};
 use crate::{Code, Name, Pattern, Refusal};
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
-/// Kept, so that definitions carry over whole. Nothing acts on them, and whoever sets them is warned.
-pub const FEDERATION_KEYS: [&str; 3] =
-    ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
+const FEDERATION_KEYS: [&str; 3] = ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
+
+/// The upstreams that a policy federates from.
+#[derive(Clone, Copy, Debug)]
+pub enum Federation<'a> {
+    Upstream(&'a str),
+    Set(&'a str),
+    Pattern(&'a str),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Author {
@@ -59,12 +65,33 @@ impl Policy {
         is_meant && kind.is_none_or(|kind| keys.all(|key| key.kinds.contains(&kind)))
     }
 
+    pub fn federation(&self) -> Option<Federation<'_>> {
+        let text = |key| str::from_utf8(Table::stored(&self.definition).get(key)?.text()?).ok();
+        let [upstream, set, pattern] = FEDERATION_KEYS.map(text);
+        upstream.map(Federation::Upstream).or(set.map(Federation::Set)).or(pattern.map(Federation::Pattern))
+    }
+
+    /// For whoever sets it. A stored policy is not held to this, so that it always opens.
+    pub fn check_federation(&self) -> Result<(), String> {
+        let definition = Table::stored(&self.definition);
+        match self.federation() {
+            _ if FEDERATION_KEYS.iter().filter(|key| definition.get(key).is_some()).count() > 1 => {
+                Err(format!("it may have only one of {}", FEDERATION_KEYS.join(", ")))
+            }
+            Some(Federation::Pattern(pattern)) => Pattern::new(pattern)
+                .map(drop)
+                .map_err(|why| format!("invalid key 'federation-upstream-pattern': {why}")),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether any queue or exchange could take a setting from it.
     pub fn can_have_effect(&self) -> bool {
         let definition = Table::stored(&self.definition);
         let is_for_queues = definition.fields().any(|(name, _)| by_policy_key(name).is_some());
         is_for_queues && QueueKind::ALL.into_iter().any(|kind| self.concerns(Some(kind)))
             || definition.get(ALTERNATE_EXCHANGE).is_some() && self.concerns(None)
+            || self.federation().is_some() && self.apply_to != ApplyTo::Streams
     }
 
     fn compile(&self, author: Author) -> Result<Pattern, String> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Effect, ExchangeDefinition, ExchangeKind, Metadata, QueueKind, Source, Vhost};
+use super::{Annotation, Change, Effect, ExchangeDefinition, ExchangeKind, Metadata, QueueKind, Source, Vhost};
 use crate::access::{Grant, Permissions, TopicGrant, TopicPermissions, User};
 use crate::{Code, Name, Refusal, event};
 
@@ -74,6 +74,10 @@ pub enum Provision {
     Change {
         vhost: Name,
         change: Change,
+    },
+    Link {
+        link: Name,
+        annotation: Annotation,
     },
 }
 
@@ -150,6 +154,7 @@ impl Metadata {
             }
             Provision::GlobalParameter { name, value: Some(value) } => self.global_parameters.insert_mut(name, value),
             Provision::GlobalParameter { name, .. } => _ = self.global_parameters.remove_mut(&name),
+            Provision::Link { link, annotation } => self.annotate(link, annotation),
             Provision::ClusterName(name) => self.cluster_name = name,
             Provision::Change { vhost, change } => _ = self.change(source, &vhost, change, effects)?,
         }

@@ -21,6 +21,9 @@ pub struct Profile {
     pub zone: Option<String>,
     /// The newest version of the cluster protocol that it speaks.
     pub version: u32,
+    /// The names of those in its configuration.
+    #[serde(default)]
+    pub static_shovels: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +42,9 @@ pub struct Member {
     pub duty: Duty,
     /// The boot and serial of its last command that was applied.
     pub last_command: (u64, u64),
+    /// It runs no shovels or federation links.
+    #[serde(default)]
+    pub is_off_links: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ struct Snapshot {
     vhosts: Vec<VhostSnapshot>,
     #[serde(default)]
     event_vhost: Name,
-    /// Permissions, limits, parameters and the name. Without the list, every user may do everything.
+    /// Permissions, limits, parameters, links' notes and the name. Without the list, every user may do everything.
     provisions: Option<Vec<Provision>>,
 }
 
@@ -60,6 +60,7 @@ impl Metadata {
 
     fn provisions(&self) -> Vec<Provision> {
         let mut all = vec![Provision::ClusterName(self.cluster_name.clone())];
+        all.extend(self.link_provisions());
         for (name, value) in self.global_parameters() {
             all.push(Provision::GlobalParameter { name: name.clone(), value: Some(value.clone()) });
         }

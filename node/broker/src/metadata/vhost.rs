@@ -70,6 +70,15 @@ impl Vhost {
         self.parameters.iter()
     }
 
+    pub fn parameter(&self, component: &str, name: &Name) -> Option<&Arc<str>> {
+        self.parameters.get(&(component.into(), name.clone()))
+    }
+
+    /// It costs nothing, and may say no for parameters that were set to what they were.
+    pub fn has_parameters_of(&self, other: &Self) -> bool {
+        self.parameters.ptr_eq(&other.parameters)
+    }
+
     pub fn exchanges(&self) -> impl ExactSizeIterator<Item = &Exchange> {
         self.exchanges.values()
     }
@@ -118,6 +127,7 @@ impl Vhost {
             [&exchange.definition.arguments].into_iter().chain(policy.as_ref().map(|policy| &policy.definition));
         let alternate = sources.filter_map(|fields| Table::stored(fields).get(ALTERNATE_EXCHANGE)?.text()).next();
         exchange.alternate = alternate.map(|name| String::from_utf8_lossy(name).into());
+        exchange.policy = policy;
     }
 
     pub(super) fn put_queue(&mut self, queue: Arc<QueueDefinition>) {

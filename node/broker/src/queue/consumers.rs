@@ -68,11 +68,31 @@ impl Consumers {
         self.last_rank + 1
     }
 
+    /// Of those that could take a message now.
+    fn rooms(&self, lowest_priority: i64) -> impl Iterator<Item = (u64, usize)> {
+        let waiting =
+            self.lines.range(lowest_priority..).flat_map(|(_, line)| line).filter_map(|key| self.all.get(key));
+        let rooms = waiting.filter(|consumer| self.may_serve(consumer)).map(Consumer::room);
+        rooms.filter(|(count, bytes)| *count > 0 && *bytes > 0)
+    }
+
     pub fn total_room(&self) -> (u64, usize) {
-        let rooms = self.lines.values().flatten().filter_map(|key| self.all.get(key));
-        let rooms = rooms.filter(|consumer| self.may_serve(consumer)).map(Consumer::room);
-        let rooms = rooms.filter(|(count, bytes)| *count > 0 && *bytes > 0);
-        rooms.fold((0, 0), |(count, bytes), room| (count.saturating_add(room.0), bytes + room.1))
+        self.rooms(i64::MIN).fold((0, 0), |(count, bytes), room| (count.saturating_add(room.0), bytes + room.1))
+    }
+
+    /// Those of negative priority do not count, since federation links consume so. One that shares its channel's limit
+    /// is granted room only once messages wait, so it is judged by whether it has had to ask in vain.
+    pub fn want_more_than(&self, ready: u64) -> bool {
+        let is_metered_and_waiting = |key| {
+            self.all.get(key).is_some_and(|it: &Consumer| {
+                it.allowance.is_some() && !it.has_asked_for_allowance && it.prefetch_room() > 0
+            })
+        };
+        let mut wanted = 0_u64;
+        self.rooms(0).any(|(count, _)| {
+            wanted = wanted.saturating_add(count);
+            wanted > ready
+        }) || ready == 0 && self.lines.range(0..).flat_map(|(_, line)| line).any(is_metered_and_waiting)
     }
 
     pub fn len(&self) -> usize {

@@ -21,6 +21,17 @@ impl Queue {
         }
         let _ = self.serve_browses(turn, outbox);
         self.count_deliveries(&outbox[earlier..]);
+        self.report_demand(outbox);
+    }
+
+    fn report_demand(&mut self, outbox: &mut Outbox) {
+        for (channel, told) in &mut self.lead.pending.watchers {
+            let has_demand =
+                self.phase == Phase::Serving && self.consumers.want_more_than(self.lead.contents.ready_count());
+            if told.replace(has_demand) != Some(has_demand) {
+                outbox.push((*channel, Notice::Demand(has_demand)));
+            }
+        }
     }
 
     fn dispatch_queue(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {

@@ -145,6 +145,8 @@ pub enum Request {
     },
     /// What the channel holds is ready again, with no count against it.
     PutBack,
+    /// Asks for [`Notice::Demand`], now and at each change, until the channel detaches or is severed.
+    WatchDemand,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +191,8 @@ pub enum Notice {
     /// For its consumer of direct replies.
     Reply(MessageBlock),
     Answer(Answer),
+    /// Whether consumers of priority 0 or more could take more messages than are ready.
+    Demand(bool),
 }
 
 /// Ends the one request that a channel is waiting on.
@@ -228,6 +232,7 @@ impl Request {
                 | Self::Delete { .. }
                 | Self::Browse { .. }
                 | Self::PutBack
+                | Self::WatchDemand
         )
     }
 

@@ -89,6 +89,8 @@ struct Pending {
     gets: VecDeque<ChannelId>,
     searches: VecDeque<Search>,
     browses: VecDeque<Browse>,
+    /// With what each was last told of the demand.
+    watchers: BTreeMap<ChannelId, Option<bool>>,
     /// Of every publish taken, whether committed or not.
     serials: Serials,
     refusals: Refusals,

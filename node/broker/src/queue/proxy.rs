@@ -2,7 +2,7 @@
 //!
 //! It keeps all that a new leader must be told, so that the channels see only a pause. Its host finds the leader.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
     Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Receipt, Request, Sender, Settlement, ToHost,
@@ -45,6 +45,7 @@ pub struct Proxy {
     channels: BTreeMap<ChannelId, Business>,
     /// The request that each channel waits on.
     asks: BTreeMap<ChannelId, Request>,
+    watchers: BTreeSet<ChannelId>,
     /// Settlements that [`Notice::Settled`] will vouch for, and those made since that was asked for.
     removed: Numbers,
     removed_since: Numbers,
@@ -55,7 +56,7 @@ pub struct Proxy {
 /// The methods add to `mail` what the queue must hear. Between visits it may be thrown away.
 impl Proxy {
     pub fn new(queue: QueueId, kind: QueueKind) -> Self {
-        let (channels, asks) = Default::default();
+        let (channels, asks, watchers) = Default::default();
         Self {
             queue,
             kind,
@@ -63,6 +64,7 @@ impl Proxy {
             sent: 0,
             channels,
             asks,
+            watchers,
             removed: Numbers::new(),
             removed_since: Numbers::new(),
             rejected: Numbers::new(),
@@ -84,7 +86,7 @@ impl Proxy {
 
     /// Whether it can be dropped, and nothing be lost.
     pub fn is_idle(&self) -> bool {
-        !self.is_waiting() && self.channels.is_empty()
+        !self.is_waiting() && self.channels.is_empty() && self.watchers.is_empty()
     }
 
     /// `serial` must be higher than any that this shard has used.
@@ -100,9 +102,11 @@ impl Proxy {
                 });
             }
             Request::Allow(id, allowance) => self.update(from, *id, |consumer| consumer.allow(*allowance)),
+            Request::WatchDemand => _ = self.watchers.insert(from),
             ask => {
                 if *ask == Request::Detach {
                     self.channels.remove(&from);
+                    self.watchers.remove(&from);
                 }
                 self.asks.insert(from, ask.clone());
             }
@@ -197,7 +201,7 @@ impl Proxy {
                     }
                 }
             }
-            Notice::Hungry(_) | Notice::Reply(_) => {}
+            Notice::Hungry(_) | Notice::Reply(_) | Notice::Demand(_) => {}
             Notice::Recalled(id) => {
                 self.update(to, *id, |consumer| (consumer.allowance, consumer.is_being_recalled) = (Some(0), false));
             }
@@ -234,6 +238,7 @@ impl Proxy {
         self.await_settled(mail);
         self.sent = 0;
         mail.extend(self.asks.iter().map(|(from, ask)| ToHost::Request(*from, ask.clone())));
+        mail.extend(self.watchers.iter().map(|from| ToHost::Request(*from, Request::WatchDemand)));
     }
 
     /// Between visits nothing is on its way, so a channel can have its allowance back for other queues.
@@ -261,6 +266,9 @@ impl Proxy {
             outbox.push((channel, Notice::Severed(self.queue)));
             outbox.extend(business.consumers.into_keys().map(|id| (channel, Notice::Cancelled(id))));
         }
+        outbox.extend(
+            std::mem::take(&mut self.watchers).into_iter().map(|channel| (channel, Notice::Severed(self.queue))),
+        );
         (self.removed, self.removed_since, self.rejected) = Default::default();
     }
 

@@ -72,6 +72,7 @@ impl Queue {
                 self.lead.contents.make_ready(held, &self.ledger.levels);
                 answer(Answer::Done);
             }
+            Request::WatchDemand => _ = self.lead.pending.watchers.insert(from, None),
             Request::Purge => {
                 self.lead.pending.after_releases.push((from, Notice::Answer(self.count())));
                 self.purge();
@@ -86,6 +87,7 @@ impl Queue {
             },
             Request::Detach => {
                 self.lead.pending.gets.retain(|channel| *channel != from);
+                self.lead.pending.watchers.remove(&from);
                 self.lead.pending.browses.retain(|browse| browse.channel != from);
                 self.lead.pending.postponed.retain(|(channel, _)| *channel != from);
                 let held = self.lead.contents.take_held(from..=from);
@@ -148,6 +150,7 @@ impl Queue {
     pub fn end_visit(&mut self, visit: u32) {
         let sender = self.visits.remove(&visit);
         self.lead.pending.gets.retain(|channel| channel.visit != visit);
+        self.lead.pending.watchers.retain(|channel, _| channel.visit != visit);
         self.lead.pending.browses.retain(|browse| browse.channel.visit != visit);
         self.lead.pending.postponed.retain(|(channel, _)| channel.visit != visit);
         let held = self.lead.contents.take_held(channels_of(visit));
@@ -261,6 +264,7 @@ impl Queue {
         let asking = pending.gets.into_iter().chain(pending.searches.into_iter().map(|search| search.channel));
         let asking = asking.chain(pending.browses.into_iter().map(|browse| browse.channel));
         outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));
+        outbox.extend(pending.watchers.into_keys().map(|channel| (channel, Notice::Severed(self.definition.id))));
         outbox.extend(pending.after_deletion);
         outbox.extend(
             pending.postponed.into_iter().filter_map(|(from, request)| Some((from, request.answer_if_gone()?))),

@@ -7,6 +7,7 @@ mod access;
 mod cluster;
 mod definitions;
 mod http;
+mod links;
 mod logging;
 mod network;
 mod oauth;
@@ -29,6 +30,7 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     logging::read(settings, &mut config);
     cluster::read(settings, &mut config);
     http::read(settings, &mut config);
+    links::read(settings, &mut config);
     tls::read(settings, &mut config);
     config
 }

@@ -33,6 +33,7 @@ fn every_supported_key_reaches_its_field() {
         connection_max: Some(1000),
         consumer_max_per_channel: Some(10),
         consumer_timeout: Duration::from_secs(60),
+        are_shovel_queues_predeclared: true,
         default_user: "ada".into(),
         default_pass: "s3#cret".into(),
         default_vhost: "café".into(),

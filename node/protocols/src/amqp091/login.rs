@@ -36,7 +36,16 @@ fn credentials<'a>(mechanism: Mechanism, response: &'a [u8], settings: &'a Setti
 }
 
 impl Session {
+    /// Whatever credentials it then shows, the client logs in as this.
+    pub fn vouch_for(&mut self, principal: Principal) {
+        self.vouched_for = Some(principal);
+    }
+
     pub(super) fn log_in(&mut self, mechanism: &[u8], response: &[u8], cx: &Context<'_>) -> Result<(), Refusal> {
+        if let Some(principal) = self.vouched_for.take() {
+            self.finish_login(principal.name.to_string(), Ok(principal), cx);
+            return Ok(());
+        }
         let settings = self.link.settings.clone();
         let Some(chosen) = self.mechanisms().find(|offered| offered.name().as_bytes() == mechanism) else {
             let name = String::from_utf8_lossy(mechanism);

@@ -1,6 +1,7 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 
 mod channel;
+pub mod client;
 mod describing;
 pub mod frame;
 mod handshake;

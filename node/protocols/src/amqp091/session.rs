@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use leveret_broker::access::Seat;
+use leveret_broker::access::{Principal, Seat};
 use leveret_broker::metadata::Command;
 use leveret_broker::queue::{ChannelId, DIRECT, Notice};
 use leveret_broker::{Code, Refusal};
@@ -57,6 +57,7 @@ pub struct Session {
     pub(super) client_properties: Bytes,
     pub(super) heartbeat_seconds: u16,
     pub(super) awaits_verdict: bool,
+    pub(super) vouched_for: Option<Principal>,
     /// Its token's end.
     pub(super) expires_at: Option<Duration>,
     pub(super) has_opened: bool,
@@ -92,6 +93,7 @@ impl Session {
             client_properties: Bytes::new(),
             heartbeat_seconds: 0,
             awaits_verdict: false,
+            vouched_for: None,
             expires_at: None,
             has_opened: false,
             seat: None,

@@ -3,6 +3,7 @@
 mod back_pressure;
 mod client;
 mod input;
+mod link_client;
 mod oracle;
 mod prefetch;
 mod wired_node;

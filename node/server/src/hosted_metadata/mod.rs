@@ -57,14 +57,15 @@ pub struct MetadataDesk {
     pub group: OnceCell<Rc<Group>>,
 }
 
-impl MetadataDesk {
-    pub async fn commit(&self, command: Command) -> Result<(), Refusal> {
-        self.commit_for(Name::default(), command).await
-    }
-
-    pub async fn commit_for(&self, user: Name, command: Command) -> Result<(), Refusal> {
+impl Shard {
+    /// `user` is empty if the node itself asks.
+    pub async fn commit(self: &Rc<Self>, user: Name, command: Command) -> Result<(), Refusal> {
         let (asker, outcome) = oneshot::channel();
-        self.inbox.push(ToMetadata::Submit(Asker::Task(asker), Box::new(command), user));
+        self.tell_first_shard(Letter::Metadata {
+            asker: Asker::Task(self.index, asker),
+            command: Box::new(command),
+            user,
+        });
         outcome.await.unwrap_or_else(|_| Err(Code::InternalError.because("the node is stopping")))
     }
 }
@@ -238,6 +239,7 @@ impl HostedMetadata {
         (self.view.version, self.view.homes) = (self.view.version + 1, self.homes.all.clone());
         let have_peers_changed = self.update_peers();
         self.shard.node.publish(self.view.clone());
+        self.shard.links.metadata_changed.wake();
         std::mem::take(&mut self.deletions).iter().for_each(|deletion| self.expel_for(deletion));
         self.follow_roster(before.roster(), have_peers_changed);
         if !self.view.peers.is_empty() {

@@ -23,8 +23,8 @@ pub enum Asker {
     Channel(ChannelId),
     /// A queue on this shard wants to be deleted.
     Queue(usize, QueueId),
-    /// A task on the first shard.
-    Task(oneshot::Sender<Result<(), Refusal>>),
+    /// A task on this shard.
+    Task(usize, oneshot::Sender<Result<(), Refusal>>),
 }
 
 impl Asker {
@@ -33,7 +33,7 @@ impl Asker {
             Self::Nobody => None,
             Self::Channel(to) => Some(answer(shard, to, outcome.map_or_else(Answer::Refused, Answer::Changed))),
             Self::Queue(home, queue) => outcome.err().map(|refusal| (home, Letter::NotDeleted(queue, refusal))),
-            Self::Task(task) => Some((shard.index, Letter::Committed(task, outcome.map(drop)))),
+            Self::Task(home, task) => Some((home, Letter::Committed(task, outcome.map(drop)))),
         }
     }
 }

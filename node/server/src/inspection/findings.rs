@@ -7,6 +7,7 @@ use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::Figures;
 use leveret_broker::traffic::{Flow, Sizes};
 use leveret_engine::{Glance, Histogram, StoreFigures};
+use leveret_links::{LinkId, LinkStatus};
 use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Headcount};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub struct Inquiry {
     pub close: Option<String>,
     /// That node starts counting logins afresh.
     pub forget_logins_of: Option<u64>,
+    pub links: bool,
+    pub restart_link: Option<LinkId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +46,7 @@ pub struct Selector {
     pub vhost: Option<Name>,
     /// Leaves out those that came with a token, whatever it calls its user.
     pub only_stored_users: bool,
+    pub only_sockets: bool,
     /// Those with a consumer of this queue, and the one that owns it.
     pub using: Option<(QueueId, Option<u64>)>,
 }
@@ -68,6 +72,9 @@ pub struct Findings {
     /// A queue that has never been used here is left out.
     pub queues: Vec<ReplicaFigures>,
     pub connections: Vec<ConnectionFigures>,
+    pub links: Vec<LinkStatus>,
+    /// Those that no node has reported. Only the node that was asked about the cluster says.
+    pub unplaced_links: Vec<LinkStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -162,6 +169,7 @@ impl Findings {
         self.confirms += &more.confirms;
         self.commits += &more.commits;
         self.storage += &more.storage;
+        self.links.append(&mut more.links);
         self.queues.append(&mut more.queues);
         self.connections.append(&mut more.connections);
     }

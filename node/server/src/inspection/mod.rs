@@ -11,6 +11,7 @@ use leveret_broker::metadata::QueueId;
 use leveret_engine::{LogId, seam};
 
 use crate::alarms::{self, Alarm};
+use crate::links;
 use crate::mesh::{Question, Report};
 use crate::shard::Shard;
 pub use crate::tally::Churn;
@@ -28,10 +29,18 @@ pub(crate) async fn of_cluster(shard: Rc<Shard>, inquiry: Inquiry) -> Vec<Findin
     let (view, deadline) = (shard.view(), seam::now() + ANSWER_TIMEOUT);
     let ask = |node| seam::timeout_at(deadline, shard.ask(node, Question::Inquiry(inquiry.clone())));
     let reports = join_all(view.metadata.roster().ids().map(ask)).await;
-    reports.into_iter().flatten().flatten().filter_map(findings_in).collect()
+    let mut all: Vec<Findings> = reports.into_iter().flatten().flatten().filter_map(findings_in).collect();
+    if inquiry.links {
+        let unplaced = links::unplaced(&shard, all.iter().flat_map(|it| &it.links).map(|link| &link.id).collect());
+        all.iter_mut().filter(|it| it.node == shard.me()).for_each(|own| own.unplaced_links = unplaced.clone());
+    }
+    all
 }
 
 pub(crate) async fn of_node(shard: Rc<Shard>, inquiry: Inquiry) -> Findings {
+    if inquiry.links {
+        links::reconcile(&shard);
+    }
     let ask = |index| shard.ask_shard(index, Question::ShardInquiry(inquiry.clone()));
     let reports = join_all((0..shard.node.shards()).map(ask)).await;
     if inquiry.forget_logins_of == Some(shard.me()) {
@@ -85,6 +94,8 @@ pub(crate) async fn of_shard(shard: &Rc<Shard>, inquiry: Inquiry) -> Findings {
     }
     let mut findings = read_tally(shard, inquiry.exchanges);
     shard.stores.borrow().values().for_each(|store| findings.storage += &store.figures());
+    inquiry.restart_link.iter().for_each(|link| shard.links.restart(link));
+    findings.links = if inquiry.links { shard.links.statuses() } else { Vec::new() };
     let queues: Vec<QueueId> = match &inquiry.queues {
         Queues::None => Vec::new(),
         Queues::All => {
@@ -158,6 +169,7 @@ impl Selector {
         self.user.as_ref().is_none_or(|user| user == session.user())
             && self.vhost.as_ref().is_none_or(|vhost| vhost == session.vhost())
             && !(self.only_stored_users && session.has_token())
+            && !(self.only_sockets && session.arrival().direct.is_some())
             && self.name.as_ref().is_none_or(|name| *name == session.arrival().name())
             && self.using.is_none_or(|(queue, owner)| owner == Some(session.id()) || session.consumes_from(queue))
     }

@@ -12,7 +12,7 @@ use crate::shard::Shard;
 
 const CHANGES_AT_ONCE: usize = 256;
 
-async fn change(shard: &Shard, queue: &QueueName, node: u64, is_addition: bool) -> Attempt<()> {
+async fn change(shard: &Rc<Shard>, queue: &QueueName, node: u64, is_addition: bool) -> Attempt<()> {
     let (vhost, queue) = (queue.vhost.as_str().into(), queue.name.as_str().into());
     let change = match is_addition {
         true => ClusterChange::AddMember { vhost, queue, node },

@@ -49,8 +49,8 @@ pub(crate) async fn operate(shard: &Rc<Shard>, operation: Operation) -> Attempt<
     }
 }
 
-pub(crate) async fn commit(shard: &Shard, change: ClusterChange) -> Attempt<()> {
-    shard.metadata.commit(Command::Cluster(change)).await.map_err(|refusal| refusal.reason)
+pub(crate) async fn commit(shard: &Rc<Shard>, change: ClusterChange) -> Attempt<()> {
+    shard.commit(Default::default(), Command::Cluster(change)).await.map_err(|refusal| refusal.reason)
 }
 
 fn node_called(view: &View, name: &str) -> Attempt<u64> {

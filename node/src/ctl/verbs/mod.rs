@@ -4,6 +4,7 @@ mod absent;
 mod checks;
 mod definitions;
 mod life;
+mod links;
 mod listings;
 mod membership;
 mod permissions;
@@ -18,11 +19,12 @@ mod vhosts;
 
 use super::grammar::Verb;
 
-pub const ALL: [&[Verb]; 15] = [
+pub const ALL: [&[Verb]; 16] = [
     users::VERBS,
     permissions::VERBS,
     vhosts::VERBS,
     policies::VERBS,
+    links::VERBS,
     listings::VERBS,
     traffic::VERBS,
     definitions::VERBS,

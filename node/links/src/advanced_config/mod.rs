@@ -1,0 +1,166 @@
+//! The static shovels in RabbitMQ's `advanced.config`, in their present form and the one before 3.7.
+
+mod declarations;
+mod terms;
+
+use std::sync::Arc;
+
+use leveret_broker::Name;
+use serde_json::{Map, Value as Json};
+
+use crate::fields::{Fields, Read, required};
+use crate::link::USUAL_PREFETCH;
+use crate::shovel::{check_protocol, delete_after, drops_unroutable, properties};
+use crate::{AckMode, Endpoint, Pace, Preparation, Shovel};
+use terms::Term;
+
+const ACK_MODES: [(&str, AckMode); 3] =
+    [("on_confirm", AckMode::OnConfirm), ("on_publish", AckMode::OnPublish), ("no_ack", AckMode::NoAck)];
+
+#[derive(Debug, Default)]
+pub struct AdvancedConfig {
+    pub shovels: Vec<(Name, Arc<Shovel>)>,
+    /// The default for dynamic shovels, if the file sets one.
+    pub is_predeclared: Option<bool>,
+    /// The settings that Leveret does not act on, each as `application.key`.
+    pub ignored: Vec<String>,
+}
+
+pub fn parse(text: &str, is_predeclared: bool) -> Read<AdvancedConfig> {
+    let (mut config, mut shovels) = (AdvancedConfig::default(), Vec::new());
+    let Some(file) = terms::parse(text.strip_prefix('\u{feff}').unwrap_or(text))? else { return Ok(config) };
+    for (application, settings) in pairs("the file", &file)? {
+        for (key, value) in pairs(application, settings)? {
+            match (application, key) {
+                ("rabbitmq_shovel", "shovels") => shovels.extend(pairs(key, value)?),
+                ("rabbitmq_shovel", "topology") => {
+                    config.is_predeclared = Fields::of(key, to_json(key, value)?)?.flag("predeclared")?
+                }
+                _ => config.ignored.push(format!("{application}.{key}")),
+            }
+        }
+    }
+    for (name, definition) in shovels {
+        if config.shovels.iter().any(|(other, _)| **other == *name) {
+            return Err(format!("there are two shovels called `{name}`"));
+        }
+        let fields = to_json(name, definition).and_then(|json| Fields::of(name, json));
+        let shovel = fields.and_then(|fields| shovel(fields, config.is_predeclared.unwrap_or(is_predeclared)));
+        config.shovels.push((name.into(), shovel.map_err(|why| format!("shovel `{name}`: {why}"))?.into()));
+    }
+    Ok(config)
+}
+
+fn pairs<'a>(what: &str, term: &'a Term) -> Read<Vec<(&'a str, &'a Term)>> {
+    static TRUE: std::sync::LazyLock<Term> = std::sync::LazyLock::new(|| Term::Atom("true".to_owned()));
+    let pair = |term: &'a Term| match term {
+        Term::Atom(key) => Some((key.as_str(), &*TRUE)),
+        Term::Tuple(parts) => match &parts[..] {
+            // The second is a field of an AMQP table, with its type in the middle.
+            [Term::Atom(key) | Term::Text(key), value] | [Term::Text(key), Term::Atom(_), value] => {
+                Some((key.as_str(), value))
+            }
+            _ => None,
+        },
+        _ => None,
+    };
+    let pairs = if let Term::List(items) = term { items.iter().map(pair).collect() } else { None };
+    pairs.ok_or_else(|| format!("{what} must be a list of {{key, value}}"))
+}
+
+/// So that the rest is read as a dynamic shovel's keys are.
+fn to_json(key: &str, term: &Term) -> Read<Json> {
+    let object = |list: &Term| {
+        let mut object = Map::new();
+        for (key, value) in pairs(key, list)? {
+            if object.insert(key.to_owned(), to_json(key, value)?).is_some() {
+                return Err(format!("`{key}` is given twice"));
+            }
+        }
+        Ok(Json::Object(object))
+    };
+    let is_timestamp = |term: &Term| matches!(term, Term::Tuple(parts) if matches!(&parts[..], [_, Term::Atom(kind), _] if kind == "timestamp"));
+    match term {
+        Term::Atom(word) => Ok(word.parse().map_or_else(|_| word.as_str().into(), Json::Bool)),
+        Term::Text(text) => Ok(text.as_str().into()),
+        Term::Number(number) => Ok(number.clone().into()),
+        Term::List(items) if key == "declarations" => {
+            let declaration = |item: &Term| match item {
+                Term::Atom(name) => Ok(serde_json::json!({ name: [] })),
+                _ => object(&Term::List(vec![item.clone()])),
+            };
+            items.iter().map(declaration).collect()
+        }
+        Term::List(items) if items.iter().any(is_timestamp) => {
+            Err(format!("`{key}` has a timestamp, which Leveret does not read here"))
+        }
+        Term::List(items) if items.iter().all(|item| matches!(item, Term::Text(_))) => {
+            items.iter().map(|item| to_json(key, item)).collect()
+        }
+        Term::List(_) => object(term),
+        Term::Tuple(_) | Term::Other => Err(format!("`{key}` has a value of a kind that it does not take")),
+    }
+}
+
+/// The older form has the same keys, most of them one level up.
+fn modernise(fields: &mut Fields) -> Read<()> {
+    let of_source = ["queue", "delete_after", "prefetch_count"];
+    let of_destination = ["publish_fields", "publish_properties", "add_forward_headers", "add_timestamp_header"];
+    for (end, older, keys) in [("source", "sources", &of_source[..]), ("destination", "destinations", &of_destination)]
+    {
+        if fields.0.contains_key(older) && !fields.0.contains_key(end) {
+            let mut inner = fields.object(older)?;
+            ["brokers", "broker"].into_iter().for_each(|older| inner.also("uris", older));
+            inner.0.extend(keys.iter().filter_map(|key| fields.0.remove_entry(*key)));
+            fields.0.insert(end.to_owned(), inner.0.into());
+        }
+    }
+    Ok(())
+}
+
+fn endpoint(fields: &mut Fields, key: &str) -> Read<(Endpoint, Fields)> {
+    let mut end = Fields::of(key, required(key, fields.take(key))?)?;
+    let mut read = || {
+        check_protocol(&mut end, "protocol")?;
+        Ok(Endpoint { uris: end.uris("uris")?, preparations: declarations::read(&mut end)? })
+    };
+    read().map(|endpoint| (endpoint, end)).map_err(|why: String| format!("{key}: {why}"))
+}
+
+fn shovel(mut fields: Fields, is_predeclared: bool) -> Read<Shovel> {
+    modernise(&mut fields)?;
+    let ((mut source, mut from), (destination, mut to)) =
+        (endpoint(&mut fields, "source")?, endpoint(&mut fields, "destination")?);
+    let (queue, mut route) = (required("queue", from.text("queue")?)?, to.object("publish_fields")?);
+    if source.preparations.is_empty() && queue.is_empty() {
+        return Err("an empty `queue` stands for the one declared last, and the source has no declarations".to_owned());
+    }
+    if source.preparations.is_empty() && is_predeclared {
+        source.preparations.push(Preparation::Queue { name: queue.clone(), arguments: None });
+    }
+    // Every publish is mandatory unless `unroutable` says otherwise.
+    route.flag("mandatory")?;
+    let (exchange, key) = (route.text("exchange")?, route.text("routing_key")?);
+    let ends =
+        [("src-queue", Some(queue.clone())), ("dest-exchange", exchange.clone()), ("dest-exchange-key", key.clone())];
+    let shovel = Shovel {
+        pace: Pace {
+            ack_mode: fields.word("ack_mode", &ACK_MODES)?.unwrap_or_default(),
+            prefetch: from.number("prefetch_count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
+            reconnect_delay: fields.reconnect_delay("reconnect_delay")?,
+        },
+        source,
+        queue,
+        consumer_arguments: from.table("consumer_args")?,
+        delete_after: delete_after(&mut from, "delete_after")?,
+        destination,
+        exchange,
+        key,
+        properties: properties(&mut to, "publish_properties")?,
+        adds_forward_headers: to.is_set("add_forward_headers")?,
+        adds_timestamp_header: to.is_set("add_timestamp_header")?,
+        drops_unroutable: drops_unroutable(&mut to, "unroutable")?,
+        ends: ends.into_iter().filter_map(|(key, text)| Some((key, text?))).collect(),
+    };
+    [fields, from, to, route].into_iter().try_for_each(Fields::finish).map(|()| shovel)
+}

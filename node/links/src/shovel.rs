@@ -1,0 +1,195 @@
+//! A shovel's definition, and reading a dynamic one from its parameter.
+
+use bytes::Bytes;
+use leveret_broker::message::{Properties, Table, Value};
+use serde_json::Value as Json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::fields::{Fields, Read, wrong};
+use crate::link::USUAL_PREFETCH;
+use crate::{AckMode, Pace, Uri};
+
+/// What is done at an end each time it is connected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Preparation {
+    /// Declares it only if it is missing. Without `arguments`, it must exist.
+    Queue { name: String, arguments: Option<Bytes> },
+    /// Binds an exclusive queue, which the shovel then consumes from.
+    Tap { exchange: String, key: String },
+    /// An encoded AMQP 0-9-1 method.
+    Declaration(Vec<u8>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub uris: Vec<Uri>,
+    pub preparations: Vec<Preparation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeleteAfter {
+    Never,
+    QueueLength,
+    Messages(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shovel {
+    pub pace: Pace,
+    pub source: Endpoint,
+    /// Empty for the one that was declared last.
+    pub queue: String,
+    pub consumer_arguments: Bytes,
+    pub delete_after: DeleteAfter,
+    pub destination: Endpoint,
+    /// Without these, a message keeps its own.
+    pub exchange: Option<String>,
+    pub key: Option<String>,
+    /// Encoded. They replace the message's own.
+    pub properties: Option<Vec<u8>>,
+    pub adds_forward_headers: bool,
+    pub adds_timestamp_header: bool,
+    pub drops_unroutable: bool,
+    /// The keys that say what it joins, for the status and the forward headers.
+    pub ends: Vec<(&'static str, String)>,
+}
+
+/// `local` is RabbitMQ's word for an end without a connection, which `amqp://` is here anyway.
+pub(crate) fn check_protocol(fields: &mut Fields, key: &str) -> Read<()> {
+    match fields.word(key, &[("amqp091", true), ("local", true), ("amqp10", false)])? {
+        Some(false) => Err(format!("`{key}` is amqp10, which this release of Leveret does not speak")),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn delete_after(fields: &mut Fields, key: &str) -> Read<DeleteAfter> {
+    match fields.take(key) {
+        None => Ok(DeleteAfter::Never),
+        Some(word) if word == "never" => Ok(DeleteAfter::Never),
+        Some(word) if word == "queue-length" => Ok(DeleteAfter::QueueLength),
+        Some(other) => {
+            other.as_u64().map(DeleteAfter::Messages).ok_or_else(|| wrong(key, "never, queue-length or a whole number"))
+        }
+    }
+}
+
+pub(crate) fn drops_unroutable(fields: &mut Fields, key: &str) -> Read<bool> {
+    fields.word(key, &[("retry", false), ("drop", true)]).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn properties(fields: &mut Fields, key: &str) -> Read<Option<Vec<u8>>> {
+    let mut given = fields.object(key)?;
+    if given.0.is_empty() {
+        return Ok(None);
+    }
+    let encode = || {
+        let texts = Properties::TEXT_NAMES.map(|name| given.text(name)).into_iter().collect::<Read<Vec<_>>>()?;
+        let headers = given.0.contains_key("headers").then(|| given.table("headers")).transpose()?;
+        let mut properties = Properties {
+            headers: headers.as_deref().map(Table::stored),
+            delivery_mode: given.number("delivery_mode", 1, 2)?,
+            priority: given.number("priority", 0, u8::MAX.into())?,
+            timestamp: given.number("timestamp", 0, u64::MAX)?,
+            ..Properties::default()
+        };
+        for (property, text) in properties.texts_mut().into_iter().zip(&texts) {
+            *property = text.as_deref().map(str::as_bytes);
+        }
+        given.finish()?;
+        properties.check().map_err(|refusal| refusal.reason)?;
+        let mut encoded = Vec::new();
+        properties.encode(&mut encoded);
+        Ok(Some(encoded))
+    };
+    encode().map_err(|why: String| format!("`{key}`: {why}"))
+}
+
+/// The queue of an end, with its arguments and its being predeclared.
+fn queue_of(fields: &mut Fields, end: &str, is_predeclared: bool) -> Read<(Option<String>, Vec<Preparation>)> {
+    let [queue, exchange, arguments, predeclared] =
+        ["queue", "exchange", "queue-args", "predeclared"].map(|it| format!("{end}-{it}"));
+    let (name, arguments) = (fields.text(&queue)?, fields.table(&arguments)?);
+    let arguments = (!fields.flag(&predeclared)?.unwrap_or(is_predeclared)).then_some(arguments);
+    match &name {
+        Some(_) if fields.0.get(&exchange).is_some_and(|it| !it.is_null()) => {
+            Err(format!("`{queue}` and `{exchange}` exclude each other"))
+        }
+        Some(name) if name.is_empty() => Err(wrong(&queue, "a name, and is empty")),
+        _ => Ok((name.clone(), Vec::from_iter(name.map(|name| Preparation::Queue { name, arguments })))),
+    }
+}
+
+impl Shovel {
+    /// `is_predeclared` is the default for both ends.
+    pub fn parse(value: &Json, is_predeclared: bool) -> Read<Self> {
+        let mut fields = Fields::of("value", value.clone())?;
+        ["src-protocol", "dest-protocol"].into_iter().try_for_each(|key| check_protocol(&mut fields, key))?;
+        ["prefetch-count", "delete-after"].into_iter().for_each(|older| fields.also(&format!("src-{older}"), older));
+        for older in ["add-forward-headers", "add-timestamp-header", "publish-properties"] {
+            fields.also(&format!("dest-{older}"), older);
+        }
+        let mut ends = Vec::new();
+        for key in ["src-queue", "src-exchange", "src-exchange-key", "dest-exchange", "dest-exchange-key", "dest-queue"]
+        {
+            ends.extend(fields.0.get(key).and_then(Json::as_str).map(|text| (key, text.to_owned())));
+        }
+        let (queue, mut at_source) = queue_of(&mut fields, "src", is_predeclared)?;
+        let (source_exchange, key) =
+            (fields.text("src-exchange")?, fields.text("src-exchange-key")?.unwrap_or_default());
+        at_source.extend(source_exchange.map(|exchange| Preparation::Tap { exchange, key }));
+        if at_source.is_empty() {
+            return Err("`src-queue` or `src-exchange` is needed".to_owned());
+        }
+        let (destination_queue, at_destination) = queue_of(&mut fields, "dest", is_predeclared)?;
+        let (exchange, key) = (fields.text("dest-exchange")?, fields.text("dest-exchange-key")?);
+        // These two only protect its parameter from being deleted.
+        fields.flag("internal")?;
+        fields.object("internal_owner")?;
+        let shovel = Self {
+            pace: Pace {
+                ack_mode: fields.word("ack-mode", &AckMode::WORDS)?.unwrap_or_default(),
+                prefetch: fields.number("src-prefetch-count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
+                reconnect_delay: fields.reconnect_delay("reconnect-delay")?,
+            },
+            source: Endpoint { uris: fields.uris("src-uri")?, preparations: at_source },
+            queue: queue.unwrap_or_default(),
+            consumer_arguments: fields.table("src-consumer-args")?,
+            delete_after: delete_after(&mut fields, "src-delete-after")?,
+            destination: Endpoint { uris: fields.uris("dest-uri")?, preparations: at_destination },
+            exchange: destination_queue.as_ref().map(|_| String::new()).or(exchange),
+            key: destination_queue.or(key),
+            properties: properties(&mut fields, "dest-publish-properties")?,
+            adds_forward_headers: fields.is_set("dest-add-forward-headers")?,
+            adds_timestamp_header: fields.is_set("dest-add-timestamp-header")?,
+            drops_unroutable: drops_unroutable(&mut fields, "dest-unroutable")?,
+            ends,
+        };
+        if matches!((shovel.pace.ack_mode, shovel.delete_after), (AckMode::NoAck, DeleteAfter::Messages(_))) {
+            return Err("a number for `src-delete-after` needs an `ack-mode` other than no-ack".to_owned());
+        }
+        fields.finish().map(|()| shovel)
+    }
+
+    /// Only its definition can tell: a message in a queue may have kept the offset that it had in a stream.
+    pub fn reads_stream(&self) -> bool {
+        let declares_one = |preparation: &Preparation| {
+            matches!(preparation, Preparation::Queue { arguments: Some(arguments), .. }
+                if Table::stored(arguments).get("x-queue-type") == Some(Value::Text(b"stream")))
+        };
+        Table::stored(&self.consumer_arguments).get("x-stream-offset").is_some()
+            || self.source.preparations.iter().any(declares_one)
+    }
+
+    /// Of what a bookmark depends on. Hosts and credentials may change under it.
+    pub fn source_digest(&self) -> u64 {
+        let vhost = self.source.uris.first().and_then(|uri| uri.vhost.as_deref()).unwrap_or("/");
+        let limit = match self.delete_after {
+            DeleteAfter::Never => None,
+            DeleteAfter::QueueLength => Some(u64::MAX),
+            DeleteAfter::Messages(count) => Some(count),
+        };
+        xxh3_64(
+            &[serde_json::json!([vhost, self.queue, limit]).to_string().as_bytes(), &self.consumer_arguments].concat(),
+        )
+    }
+}

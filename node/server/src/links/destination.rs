@@ -1,0 +1,75 @@
+//! Publishing what the relay holds, and hearing what became of it.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use leveret_engine::seam::{self, Sleep};
+use leveret_links::{Job, Kind};
+use leveret_protocols::amqp091::client::{Broken, Event, Reply};
+use leveret_protocols::amqp091::method::Method;
+
+use super::end::{CHANNEL, End};
+use super::link::{Link, Side};
+use super::shovelling;
+
+const MAX_UNWRITTEN_BYTES: usize = 256 << 10;
+/// The wait before refused messages are published again doubles for as long as none gets through.
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// Returns without an error only when the link stops.
+pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
+    let prepare = async {
+        if let Job::Shovel(shovel) = link.job {
+            shovelling::prepare(end, &shovel.destination).await?;
+        }
+        end.call(Method::ConfirmSelect { no_wait: false }).await
+    };
+    let Some(prepared) = link.unless_stopping(prepare).await else { return Ok(()) };
+    prepared?;
+    link.blocked_by.take();
+    link.came_up(Side::Destination, end);
+    // What a federated exchange cannot route is simply not wanted any more.
+    let is_mandatory =
+        if let Job::Shovel(shovel) = link.job { !shovel.drops_unroutable } else { link.slot.id.kind == Kind::Queue };
+    let (mut retry, mut retry_wait, mut first_at_retry) = (None::<Sleep>, FIRST_RETRY, None);
+    poll_fn(|cx| {
+        link.slot.changed.register(cx);
+        let mut relay = link.relay.borrow_mut();
+        end.read(cx, true, &mut |event| match event {
+            Event::Confirmed { sequence, multiple, is_stored } => relay.confirmed(sequence, multiple, is_stored),
+            Event::Returned(message) => relay.returned(message),
+            Event::Delivered { .. } => {}
+        })?;
+        if let Some(Reply::ChannelClosed(refusal)) = end.client.replies.pop_back() {
+            return Poll::Ready(Err(refusal));
+        }
+        if retry.is_none() && relay.first_set_aside().is_some() {
+            retry = Some(seam::sleep(retry_wait));
+        }
+        if retry.take_if(|timer| Pin::new(timer).poll(cx).is_ready()).is_some() {
+            let is_stuck = std::mem::replace(&mut first_at_retry, relay.first_set_aside()) == first_at_retry;
+            retry_wait = if is_stuck { LONGEST_RETRY.min(2 * retry_wait) } else { FIRST_RETRY };
+            relay.retry();
+        }
+        while end.client.output.len() < MAX_UNWRITTEN_BYTES
+            && end.client.blocked_by.is_none()
+            && let Some(message) = relay.next_to_publish()
+        {
+            end.client.publish(CHANNEL, message, is_mandatory);
+        }
+        let (was_full, is_moving) = (end.client.output.len() >= MAX_UNWRITTEN_BYTES, relay.is_moving());
+        end.write(cx)?;
+        if was_full && end.client.output.len() < MAX_UNWRITTEN_BYTES || relay.has_acks() {
+            cx.waker().wake_by_ref();
+        }
+        drop(relay);
+        link.blocked_by
+            .replace(end.client.blocked_by.as_ref().map(|why| format!("the destination has an alarm: {why}")));
+        link.report();
+        if link.is_stopping() && !link.is_up(Side::Source) && !is_moving { Poll::Ready(Ok(())) } else { Poll::Pending }
+    })
+    .await
+}

@@ -81,6 +81,22 @@ def test_messages_wait_upstream_through_a_pause_and_a_change(shared_node, near, 
     eventually(lambda: len(now := far.connections()) == 1 and now != before)
 
 
+def test_renaming_an_upstream_keeps_the_messages_that_wait(near, far):
+    listen(near)
+    near.federate("^news$")
+    for count, name in enumerate(["old", "new"], 1):
+        near.upstream(name, far.url)
+        eventually(lambda: [link["status"] for link in near.links()].count("running") == 1)
+        [link] = [link for link in near.links() if link["upstream"] == name]
+        near.api.put(pause := f"federation-links/vhost/{near.vhost}/{link['id']}/pause")
+        near.await_links("stopped", count)
+    publish(far.channel, "k", numbered(5), "news")
+    near.api.delete(f"parameters/federation-upstream/{near.vhost}/old")
+    near.await_links("stopped")
+    near.api.delete(pause)
+    assert bodies(heard(near, 5)) == numbered(5)
+
+
 def test_sets_and_patterns_choose_upstreams(near, far):
     listen(near)
     for name in ["eu-1", "eu-2", "us"]:

@@ -1,6 +1,7 @@
 """Dynamic shovels, between two vhosts."""
 
 import json
+import time
 
 import pytest
 
@@ -95,6 +96,60 @@ def test_a_full_destination_loses_nothing(near):
     near.shovel(dest_queue_args={"x-max-length": 5, "x-overflow": "reject-publish"}, **ENDS)
     near.await_links("blocked", saying="refused a message")
     assert sorted(bodies(subscribe(near.channel.connection, "out").take(30)), key=int) == numbered(30)
+
+
+def test_on_publish_stops_taking_messages_while_they_are_refused(near):
+    fill(near.url, declare(near.channel, "in"), numbered(3))
+    near.shovel(src_queue="in", dest_exchange="amq.direct", ack_mode="on-publish", src_prefetch_count=5)
+    near.await_links("blocked")
+    fill(near.url, "in", numbered(20))
+    time.sleep(0.3)  # for several retries
+    assert near.api.get(f"queues/{near.vhost}/in")["messages"] == 20
+
+
+def test_a_full_queue_does_not_flood_the_others_behind_its_exchange(near):
+    fill(near.url, declare(near.channel, "in"), numbered(100))
+    for queue, features in [("out", {}), ("full", {"max_length": 0, "overflow": "reject-publish"})]:
+        near.channel.queue_bind(declare(near.channel, queue, **features), "amq.fanout")
+    near.shovel(src_queue="in", dest_exchange="amq.fanout")
+    near.await_links("blocked")
+    time.sleep(0.3)
+    assert len([body for body in bodies(drain(near.channel, "out")) if body == "50"]) <= 1
+
+
+def test_a_deleted_destination_queue_is_declared_again(near):
+    near.shovel(**ENDS)
+    near.await_links()
+    near.channel.queue_delete("out")
+    publish(near.channel, "in", ["1"])
+    eventually(lambda: exists(near.channel.connection, queue="out"))
+    assert bodies(take(near, "out", 1)) == ["1"]
+
+
+@pytest.mark.parametrize("arguments", [{}, {"x-stream-offset": "next"}])
+def test_a_stream_is_read_from_when_the_shovel_first_ran(near, arguments):
+    declare(near.channel, "in", "stream")
+    near.shovel(src_consumer_args=arguments, **ENDS)
+    for start in (0, 3):
+        near.await_links()
+        near.api.put(f"shovels/vhost/{near.vhost}/s/pause")
+        near.await_links("stopped")
+        publish(near.channel, "in", numbered(3, start))
+        near.api.delete(f"shovels/vhost/{near.vhost}/s/pause")
+        assert bodies(take(near, "out", 3)) == numbered(3, start)
+
+
+def test_a_new_shovel_or_a_new_stream_of_the_same_name_begins_afresh(near):
+    fill(near.url, declare(near.channel, "in", "stream"), numbered(5))
+    declare(near.channel, "out")
+    for _ in range(4):
+        near.api.request("DELETE", f"shovels/vhost/{near.vhost}/s")
+        near.shovel(src_consumer_args={"x-stream-offset": "first"}, **ENDS)
+        assert bodies(take(near, "out", 5)) == numbered(5)
+    near.channel.queue_delete("in")
+    eventually(lambda: exists(near.channel.connection, queue="in"))
+    publish(near.channel, declare(near.channel, "in", "stream"), ["new"])
+    assert bodies(take(near, "out", 1)) == ["new"]
 
 
 @pytest.mark.parametrize(("after", "moved"), [(0, 0), (12, 12), ("queue-length", 20)])
@@ -194,11 +249,17 @@ def test_an_invalid_definition_is_refused_by_its_key(near, keys, named):
     assert near.api.get(f"parameters/shovel/{near.vhost}") == []
 
 
+def test_a_query_key_that_means_nothing_draws_a_warning(shared_node, near, far):
+    near.shovel(dest_uri=f"{far.url}?verify=verify_none", **ENDS)
+    near.await_links()
+    assert shared_node.complaints("`verify` in `dest-uri` has no effect")
+
+
 def test_a_link_reaches_no_local_vhost_that_its_author_may_not_use(near, far):
     name = unique("author")
     author = near.api.add_user(name, "policymaker", near.vhost)
     own = dashed({"src_uri": near.direct, "dest_uri": near.direct} | ENDS)
-    for uri in [far.direct, far.url, [near.direct, far.direct]]:
+    for uri in [far.direct, far.url, far.url.replace("127.0.0.1", "127.1"), [near.direct, far.direct]]:
         for component, value in [("shovel", own | {"src-uri": uri}), ("federation-upstream", {"uri": uri})]:
             reply = author.request("PUT", f"parameters/{component}/{near.vhost}/s", {"value": value})
             assert (reply.status, f"may not connect to vhost '{far.vhost}'" in reply.text) == (400, True)

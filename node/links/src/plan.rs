@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::fields::Fields;
-use crate::{Job, Kind, LinkId, SHOVEL, Shovel, UPSTREAM, UPSTREAM_SET, Upstream};
+use crate::{Job, Kind, LinkId, SHOVEL, Shovel, UPSTREAM, UPSTREAM_SET, Upstream, Uri};
 
 #[derive(Default)]
 pub struct Plan {
@@ -29,6 +29,19 @@ impl Plan {
             .filter(|it| link.kind != Kind::Static || it.profile.static_shovels.contains(&link.name));
         let digest = if roster.members.len() > 1 { link.digest() } else { 0 };
         able.map(|member| member.profile.id).max_by_key(|node| xxh3_64_with_seed(&node.to_le_bytes(), digest))
+    }
+
+    /// Two upstreams that lead to one exchange, as while one is being renamed, have one queue there.
+    pub fn uses_queue_of(&self, link: &LinkId, job: &Job) -> bool {
+        let Job::Federate(own) = job else { return false };
+        let first = LinkId { upstream: Name::default(), name_upstream: Name::default(), ..link.clone() };
+        let is_sibling = |id: &LinkId| (id.kind, &id.vhost, &id.name) == (link.kind, &link.vhost, &link.name);
+        let is_shared = |uri: &Uri| {
+            own.uris.iter().any(|it| (&it.address, it.vhost_for(link)) == (&uri.address, uri.vhost_for(link)))
+        };
+        self.links.range(first..).take_while(|(id, _)| is_sibling(id)).any(|(id, job)| {
+            id.name_upstream == link.name_upstream && matches!(job, Job::Federate(it) if it.uris.iter().any(is_shared))
+        })
     }
 
     fn add(&mut self, link: LinkId, job: &Job) {

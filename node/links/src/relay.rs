@@ -127,6 +127,16 @@ impl Relay {
         self.offset_end.map(|end| (end, self.all().filter_map(|held| held.stream_offset).min().unwrap_or(end)))
     }
 
+    /// The source is a stream, which delivers nothing again. Offsets in an earlier one mean nothing in a new one.
+    pub fn read_stream(&mut self, is_new: bool) {
+        self.terms.source_redelivers = false;
+        if is_new {
+            self.offset_end = None;
+            let all = self.waiting.iter_mut().chain(self.sent.iter_mut().flatten()).chain(&mut self.set_aside);
+            all.for_each(|held| held.stream_offset = None);
+        }
+    }
+
     /// Returns the prefetch to consume with, which keeps the source from delivering more than is wanted.
     pub fn source_connected(&mut self, prefetch: u16) -> u16 {
         let Some(wanted) = self.wanted() else { return prefetch };
@@ -207,7 +217,8 @@ impl Relay {
                 continue;
             }
             held.is_suspect = false;
-            if self.terms.ack_mode == AckMode::OnPublish {
+            // While messages are refused, early acks would draw the whole source into memory.
+            if self.terms.ack_mode == AckMode::OnPublish && self.refusal.is_none() {
                 self.acknowledge(&mut held);
             }
             self.sent.push_back(Some(held));
@@ -245,6 +256,8 @@ impl Relay {
         let end = if multiple && sequence == 0 { u64::MAX } else { sequence.saturating_sub(self.confirmed) };
         let first = if multiple { 0 } else { end.saturating_sub(1) };
         if !is_stored {
+            // Its other queues may have stored it, and get a copy with each retry.
+            self.window = 1;
             self.refusal = Some((
                 "the destination has refused a message: a queue is full, or out of reach".to_owned(),
                 self.arrived,

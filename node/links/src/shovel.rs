@@ -54,11 +54,12 @@ pub struct Shovel {
     pub ends: Vec<(&'static str, String)>,
 }
 
-/// `local` is RabbitMQ's word for an end without a connection, which `amqp://` is here anyway.
-pub(crate) fn check_protocol(fields: &mut Fields, key: &str) -> Read<()> {
-    match fields.word(key, &[("amqp091", true), ("local", true), ("amqp10", false)])? {
-        Some(false) => Err(format!("`{key}` is amqp10, which this release of Leveret does not speak")),
-        _ => Ok(()),
+/// As in RabbitMQ, the protocol `local` stays in this cluster whatever host is named.
+pub(crate) fn uris(fields: &mut Fields, key: &str, protocol_key: &str) -> Read<Vec<Uri>> {
+    match fields.word(protocol_key, &["amqp091", "local", "amqp10"].map(|word| (word, word)))? {
+        Some("amqp10") => Err(format!("`{protocol_key}` is amqp10, which this release of Leveret does not speak")),
+        Some("local") => Ok(fields.uris(key)?.into_iter().map(Uri::made_local).collect()),
+        _ => fields.uris(key),
     }
 }
 
@@ -123,7 +124,8 @@ impl Shovel {
     /// `is_predeclared` is the default for both ends.
     pub fn parse(value: &Json, is_predeclared: bool) -> Read<Self> {
         let mut fields = Fields::of("value", value.clone())?;
-        ["src-protocol", "dest-protocol"].into_iter().try_for_each(|key| check_protocol(&mut fields, key))?;
+        let (sources, destinations) =
+            (uris(&mut fields, "src-uri", "src-protocol")?, uris(&mut fields, "dest-uri", "dest-protocol")?);
         ["prefetch-count", "delete-after"].into_iter().for_each(|older| fields.also(&format!("src-{older}"), older));
         for older in ["add-forward-headers", "add-timestamp-header", "publish-properties"] {
             fields.also(&format!("dest-{older}"), older);
@@ -132,6 +134,12 @@ impl Shovel {
         for key in ["src-queue", "src-exchange", "src-exchange-key", "dest-exchange", "dest-exchange-key", "dest-queue"]
         {
             ends.extend(fields.0.get(key).and_then(Json::as_str).map(|text| (key, text.to_owned())));
+        }
+        // Any other type of queue would refuse its consumer, and keep the stream from being declared.
+        if fields.0.get("src-consumer-args").is_some_and(|it| it.get("x-stream-offset").is_some()) {
+            let mut arguments = fields.object("src-queue-args")?;
+            arguments.0.entry("x-queue-type").or_insert("stream".into());
+            fields.0.insert("src-queue-args".to_owned(), arguments.0.into());
         }
         let (queue, mut at_source) = queue_of(&mut fields, "src", is_predeclared)?;
         let (source_exchange, key) =
@@ -151,11 +159,11 @@ impl Shovel {
                 prefetch: fields.number("src-prefetch-count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
                 reconnect_delay: fields.reconnect_delay("reconnect-delay")?,
             },
-            source: Endpoint { uris: fields.uris("src-uri")?, preparations: at_source },
+            source: Endpoint { uris: sources, preparations: at_source },
             queue: queue.unwrap_or_default(),
             consumer_arguments: fields.table("src-consumer-args")?,
             delete_after: delete_after(&mut fields, "src-delete-after")?,
-            destination: Endpoint { uris: fields.uris("dest-uri")?, preparations: at_destination },
+            destination: Endpoint { uris: destinations, preparations: at_destination },
             exchange: destination_queue.as_ref().map(|_| String::new()).or(exchange),
             key: destination_queue.or(key),
             properties: properties(&mut fields, "dest-publish-properties")?,
@@ -170,7 +178,7 @@ impl Shovel {
         fields.finish().map(|()| shovel)
     }
 
-    /// Only its definition can tell: a message in a queue may have kept the offset that it had in a stream.
+    /// As far as its definition tells. Deliveries cannot: a message in a queue may have kept the offset that it had in a stream.
     pub fn reads_stream(&self) -> bool {
         let declares_one = |preparation: &Preparation| {
             matches!(preparation, Preparation::Queue { arguments: Some(arguments), .. }
@@ -180,8 +188,8 @@ impl Shovel {
             || self.source.preparations.iter().any(declares_one)
     }
 
-    /// Of what a bookmark depends on. Hosts and credentials may change under it.
-    pub fn source_digest(&self) -> u64 {
+    /// Of what a bookmark depends on. Hosts and credentials may change under it. `stream` is the id of a local one.
+    pub fn source_digest(&self, life: u64, stream: Option<u64>) -> u64 {
         let vhost = self.source.uris.first().and_then(|uri| uri.vhost.as_deref()).unwrap_or("/");
         let limit = match self.delete_after {
             DeleteAfter::Never => None,
@@ -189,7 +197,11 @@ impl Shovel {
             DeleteAfter::Messages(count) => Some(count),
         };
         xxh3_64(
-            &[serde_json::json!([vhost, self.queue, limit]).to_string().as_bytes(), &self.consumer_arguments].concat(),
+            &[
+                serde_json::json!([vhost, self.queue, limit, life, stream]).to_string().as_bytes(),
+                &self.consumer_arguments,
+            ]
+            .concat(),
         )
     }
 }

@@ -27,6 +27,8 @@ pub struct Uri {
     pub frame_max: u32,
     pub channel_max: u16,
     pub connection_timeout: Duration,
+    /// The keys of its query that mean nothing. RabbitMQ passes over them, so they draw only a warning.
+    pub ignored: Vec<String>,
     /// Without the credentials and the query.
     pub public: String,
 }
@@ -72,6 +74,7 @@ impl Uri {
             frame_max: 0,
             channel_max: 0,
             connection_timeout: Duration::from_secs(10),
+            ignored: Vec::new(),
             public: "amqp://".to_owned(),
         }
     }
@@ -122,6 +125,12 @@ impl Uri {
         }
     }
 
+    /// Its user and its vhost, in this cluster.
+    pub(crate) fn made_local(self) -> Self {
+        let path = self.public.splitn(4, '/').nth(3).map(|vhost| format!("/{vhost}")).unwrap_or_default();
+        Self { address: None, tls: None, public: format!("amqp://{path}"), ..self }
+    }
+
     /// As in RabbitMQ, an upstream's is that of the link unless it names one, and a shovel's is `/`.
     pub fn vhost_for<'a>(&'a self, link: &'a LinkId) -> &'a str {
         self.vhost.as_deref().unwrap_or(if link.kind.is_shovel() { "/" } else { &link.vhost })
@@ -141,9 +150,9 @@ impl Uri {
                 self.mechanisms.push(named.ok_or("`auth_mechanism` must be plain, amqplain, anonymous or external")?);
             }
             _ => {
-                let mut unused = Tls::default();
-                self.tls.as_mut().unwrap_or(&mut unused).take_option(key, value)?;
-                self.tls.as_ref().ok_or_else(|| format!("`{key}` in its query needs amqps://"))?;
+                if !self.tls.as_mut().map_or(Ok(false), |tls| tls.take_option(key, value))? {
+                    self.ignored.push(key[..key.floor_char_boundary(40)].to_owned());
+                }
             }
         }
         Ok(())
@@ -151,7 +160,8 @@ impl Uri {
 }
 
 impl Tls {
-    fn take_option(&mut self, key: &str, value: String) -> Result<(), String> {
+    /// Returns whether it knows the key.
+    fn take_option(&mut self, key: &str, value: String) -> Result<bool, String> {
         match (key, &*value) {
             ("cacertfile", _) => self.authority_file = Some(value),
             ("certfile", _) => self.certificate_file = Some(value),
@@ -164,8 +174,8 @@ impl Tls {
             ("depth", _) => self.depth = Some(number(key, &value)?),
             // A server always shows one.
             ("fail_if_no_peer_cert", _) => {}
-            _ => return Err(format!("its query has the unknown key `{}`", &key[..key.floor_char_boundary(40)])),
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 }

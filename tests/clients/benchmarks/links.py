@@ -131,7 +131,7 @@ def report_restart(near: Node, far: Node, count: int, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/links", description=__doc__)
     parser.add_argument("--dir", default="/var/tmp", help="where the brokers keep their data meanwhile")
-    parser.add_argument("--thousands", type=int, default=300, help="of messages in each backlog")
+    parser.add_argument("--thousands", type=int, default=200, help="of messages in each backlog")
     parser.add_argument("--links", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="without RabbitMQ, whose script RABBITMQ_SERVER names")

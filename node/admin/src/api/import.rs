@@ -146,9 +146,13 @@ impl<'a> Plan<'a> {
             Err(failure) if link_definitions::needs_amqp_1_0(&entry) => {
                 self.caveats.push(format!("it will not run: {}", failure.reason))
             }
-            outcome => _ = outcome?,
+            outcome => self.caveats.extend(link_definitions::caveat(&outcome?)),
         }
-        if self.drop_mirroring(entry.0.get_mut("value")) { parameters::from_json(&entry) } else { Ok(Vec::new()) }
+        if self.drop_mirroring(entry.0.get_mut("value")) {
+            parameters::from_json(&self.metadata, &entry)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn policy(&mut self, entry: Object) -> Result<Vec<Provision>, Failure> {

@@ -1,7 +1,5 @@
 //! Checking the parameters that define shovels and upstreams, and what their authors may reach through them.
 
-use std::net::IpAddr;
-
 use leveret_links::{SHOVEL, Shovel, UPSTREAM, UPSTREAM_SET, Upstream, Uri};
 
 use crate::call::Call;
@@ -34,23 +32,28 @@ pub fn needs_amqp_1_0(parameter: &Object) -> bool {
         .is_some_and(|value| ["src-protocol", "dest-protocol"].iter().any(|key| value[key] == "amqp10"))
 }
 
+pub fn caveat(reach: &Reach) -> Option<String> {
+    let ignored = reach.iter().flat_map(|(key, uri, _)| uri.ignored.iter().map(move |it| format!("`{it}` in `{key}`")));
+    Some(Vec::from_iter(ignored).join(", ")).filter(|all| !all.is_empty()).map(|all| format!("{all} has no effect"))
+}
+
 /// A link needs no password inside this cluster. Over loopback it could use one that everybody knows.
-pub fn check_reach(call: &Call, reach: &Reach) -> Result<(), Failure> {
-    let (listeners, loopback_users) = (call.node().process().listeners, &call.node().settings().amqp.loopback_users);
-    let is_local = |uri: &Uri| {
-        uri.address.as_ref().is_none_or(|(host, port)| {
-            let address = host.parse::<IpAddr>().map(|address| address.to_canonical());
-            address.map_or(host.eq_ignore_ascii_case("localhost"), |it| it.is_loopback() || it.is_unspecified())
-                && listeners.iter().any(|listener| listener.address.port() == *port)
-                && loopback_users.iter().any(|user| user == uri.user.as_deref().unwrap_or("guest"))
+async fn is_local(call: &Call, uri: &Uri) -> bool {
+    let Some((host, port)) = &uri.address else { return true };
+    let is_confined = |user: &String| user == uri.user.as_deref().unwrap_or("guest");
+    call.node().settings().amqp.loopback_users.iter().any(is_confined)
+        && call.node().process().listeners.iter().any(|listener| listener.address.port() == *port)
+        && tokio::net::lookup_host((&**host, *port)).await.is_ok_and(|addresses| {
+            addresses.map(|address| address.ip().to_canonical()).any(|it| it.is_loopback() || it.is_unspecified())
         })
-    };
-    let may_enter =
-        |name: &str| call.by.is_operator() || call.metadata.vhost(name).is_some_and(|vhost| call.by.may_enter(vhost));
-    match reach.iter().find(|(_, uri, vhost)| is_local(uri) && !may_enter(vhost)) {
-        Some((key, _, vhost)) => {
-            Err(Failure::bad(format!("`{key}`: user '{}' may not connect to vhost '{vhost}'", call.by.name)))
+}
+
+pub async fn check_reach(call: &Call, reach: &Reach) -> Result<(), Failure> {
+    for (key, uri, vhost) in reach {
+        let may_enter = call.by.is_operator() || call.metadata.vhost(vhost).is_some_and(|it| call.by.may_enter(it));
+        if !may_enter && is_local(call, uri).await {
+            return Err(Failure::bad(format!("`{key}`: user '{}' may not connect to vhost '{vhost}'", call.by.name)));
         }
-        None => Ok(()),
     }
+    Ok(())
 }

@@ -73,9 +73,15 @@ pub fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) ->
     })
 }
 
-pub fn from_json(object: &Object) -> Result<Vec<Provision>, Failure> {
+pub fn from_json(metadata: &Metadata, object: &Object) -> Result<Vec<Provision>, Failure> {
     let value = required("value", object.get("value"))?;
-    change(object.name("vhost")?, object.name("component")?, object.name("name")?, Some(value))
+    let (vhost, component, name) = (object.name("vhost")?, object.name("component")?, object.name("name")?);
+    let is_new_shovel =
+        &*component == SHOVEL && metadata.vhost(&vhost).is_some_and(|it| it.parameter(SHOVEL, &name).is_none());
+    let link = LinkId::shovel(Some(vhost.clone()), name.clone()).key();
+    let mut provisions = change(vhost, component, name, Some(value))?;
+    provisions.extend(is_new_shovel.then(|| Provision::Link { link, annotation: Annotation::Begun(rand::random()) }));
+    Ok(provisions)
 }
 
 pub fn global_from_json(object: &Object) -> Result<Provision, Failure> {
@@ -116,9 +122,10 @@ pub async fn get(call: &Call) -> Answer {
 pub async fn put(call: &Call) -> Answer {
     check_changeable(call)?;
     let object = call.object()?;
-    link_definitions::check_reach(call, &link_definitions::check(&object)?)?;
-    call.provide(from_json(&object)?).await?;
-    policies::stored_with(call, "parameter", None, !found(call)?.is_empty())
+    let reach = link_definitions::check(&object)?;
+    link_definitions::check_reach(call, &reach).await?;
+    call.provide(from_json(&call.metadata, &object)?).await?;
+    policies::stored_with(call, "parameter", link_definitions::caveat(&reach), !found(call)?.is_empty())
 }
 
 pub async fn delete(call: &Call) -> Answer {

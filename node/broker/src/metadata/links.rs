@@ -8,6 +8,8 @@ use crate::Name;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LinkNote {
+    /// Tells a shovel from an earlier one of its name.
+    pub life: u64,
     pub is_paused: bool,
     pub bookmark: Option<Bookmark>,
 }
@@ -18,12 +20,15 @@ pub struct Bookmark {
     /// A digest of the source that it holds for.
     pub source: u64,
     pub next_offset: Option<u64>,
+    /// Until it has an offset: when it first asked a stream for what comes next, in seconds.
+    pub since: Option<u64>,
     /// How many messages it moves before it deletes itself.
     pub remaining: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Annotation {
+    Begun(u64),
     Paused(bool),
     Bookmark(Bookmark),
     Forgotten,
@@ -36,6 +41,7 @@ impl Metadata {
 
     pub(super) fn annotate(&mut self, link: Name, annotation: Annotation) {
         let note = match annotation {
+            Annotation::Begun(life) => LinkNote { life, ..LinkNote::default() },
             Annotation::Paused(is_paused) => LinkNote { is_paused, ..self.link_note(&link) },
             Annotation::Bookmark(bookmark) => LinkNote { bookmark: Some(bookmark), ..self.link_note(&link) },
             Annotation::Forgotten => LinkNote::default(),
@@ -49,8 +55,9 @@ impl Metadata {
 
     pub(super) fn link_provisions(&self) -> impl Iterator<Item = Provision> {
         self.link_notes.iter().flat_map(|(link, note)| {
-            let annotations =
-                [Annotation::Paused(note.is_paused)].into_iter().chain(note.bookmark.map(Annotation::Bookmark));
+            let annotations = [Annotation::Begun(note.life), Annotation::Paused(note.is_paused)]
+                .into_iter()
+                .chain(note.bookmark.map(Annotation::Bookmark));
             annotations.map(|annotation| Provision::Link { link: link.clone(), annotation })
         })
     }

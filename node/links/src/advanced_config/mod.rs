@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::fields::{Fields, Read, required};
 use crate::link::USUAL_PREFETCH;
-use crate::shovel::{check_protocol, delete_after, drops_unroutable, properties};
+use crate::shovel::{delete_after, drops_unroutable, properties, uris};
 use crate::{AckMode, Endpoint, Pace, Preparation, Shovel};
 use terms::Term;
 
@@ -28,7 +28,9 @@ pub struct AdvancedConfig {
 
 pub fn parse(text: &str, is_predeclared: bool) -> Read<AdvancedConfig> {
     let (mut config, mut shovels) = (AdvancedConfig::default(), Vec::new());
-    let Some(file) = terms::parse(text.strip_prefix('\u{feff}').unwrap_or(text))? else { return Ok(config) };
+    // With lone CRs, the first comment would run to the end of the file.
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
+    let Some(file) = terms::parse(&text)? else { return Ok(config) };
     for (application, settings) in pairs("the file", &file)? {
         for (key, value) in pairs(application, settings)? {
             match (application, key) {
@@ -46,7 +48,9 @@ pub fn parse(text: &str, is_predeclared: bool) -> Read<AdvancedConfig> {
         }
         let fields = to_json(name, definition).and_then(|json| Fields::of(name, json));
         let shovel = fields.and_then(|fields| shovel(fields, config.is_predeclared.unwrap_or(is_predeclared)));
-        config.shovels.push((name.into(), shovel.map_err(|why| format!("shovel `{name}`: {why}"))?.into()));
+        let (shovel, ignored) = shovel.map_err(|why| format!("shovel `{name}`: {why}"))?;
+        config.ignored.extend(ignored.iter().map(|key| format!("rabbitmq_shovel.shovels.{name}.{key}")));
+        config.shovels.push((name.into(), shovel.into()));
     }
     Ok(config)
 }
@@ -120,14 +124,13 @@ fn modernise(fields: &mut Fields) -> Read<()> {
 
 fn endpoint(fields: &mut Fields, key: &str) -> Read<(Endpoint, Fields)> {
     let mut end = Fields::of(key, required(key, fields.take(key))?)?;
-    let mut read = || {
-        check_protocol(&mut end, "protocol")?;
-        Ok(Endpoint { uris: end.uris("uris")?, preparations: declarations::read(&mut end)? })
-    };
+    let mut read =
+        || Ok(Endpoint { uris: uris(&mut end, "uris", "protocol")?, preparations: declarations::read(&mut end)? });
     read().map(|endpoint| (endpoint, end)).map_err(|why: String| format!("{key}: {why}"))
 }
 
-fn shovel(mut fields: Fields, is_predeclared: bool) -> Read<Shovel> {
+/// With the keys that mean nothing, which RabbitMQ passes over.
+fn shovel(mut fields: Fields, is_predeclared: bool) -> Read<(Shovel, Vec<String>)> {
     modernise(&mut fields)?;
     let ((mut source, mut from), (destination, mut to)) =
         (endpoint(&mut fields, "source")?, endpoint(&mut fields, "destination")?);
@@ -162,5 +165,8 @@ fn shovel(mut fields: Fields, is_predeclared: bool) -> Read<Shovel> {
         drops_unroutable: drops_unroutable(&mut to, "unroutable")?,
         ends: ends.into_iter().filter_map(|(key, text)| Some((key, text?))).collect(),
     };
-    [fields, from, to, route].into_iter().try_for_each(Fields::finish).map(|()| shovel)
+    let left = [fields, from, to, route].into_iter().flat_map(|fields| fields.0).map(|(key, _)| key);
+    let in_uris = shovel.source.uris.iter().chain(&shovel.destination.uris).flat_map(|uri| uri.ignored.clone());
+    let ignored = left.chain(in_uris).collect();
+    Ok((shovel, ignored))
 }

@@ -18,12 +18,20 @@ fn a_shovel_is_read_and_the_other_settings_are_named() {
     assert_eq!((&**name, shovel.source.uris.len(), shovel.source.preparations.len()), ("orders", 2, 2));
     assert_eq!((shovel.exchange.as_deref(), shovel.key.as_deref()), (Some("amq.direct"), Some("from afar")));
     assert_eq!(config.ignored, ["rabbit.ssl_options", "rabbit.tags"]);
+    let misspelt = parse(&FILE.replace("prefetch_count", "prefetch"), false).unwrap();
+    assert_eq!(misspelt.ignored[2], "rabbitmq_shovel.shovels.orders.prefetch");
 }
 
 #[test]
 fn it_does_not_matter_how_an_editor_saved_it() {
     let clean = parse(FILE, false).unwrap().shovels;
-    for saved in [FILE.replace('\n', "\r\n"), format!("\u{feff}{FILE}"), FILE.replace("  ", "\t"), FILE.trim().into()] {
+    for saved in [
+        FILE.replace('\n', "\r\n"),
+        FILE.replace('\n', "\r"),
+        format!("\u{feff}{FILE}"),
+        FILE.replace("  ", "\t"),
+        FILE.trim().into(),
+    ] {
         assert_eq!(parse(&saved, false).unwrap().shovels, clean);
     }
     for empty in ["", "%% nothing yet", "[].\n"] {
@@ -47,7 +55,6 @@ fn a_refusal_names_the_line_or_the_key() {
         ("\n].", "\n]", "line 29: expected a full stop"),
         ("{ack_mode, on_publish},", "{ack_mode, on_publish}", "line 25: expected `,` or `]`"),
         ("on_publish", "on_confirmed", "shovel `orders`: `ack_mode` must be"),
-        ("prefetch_count", "prefetch", "unknown key `prefetch`"),
         ("amqp091", "amqp10", "source: `protocol` is amqp10"),
         ("'queue.bind'", "'basic.publish'", "a declaration is one of"),
         ("{ack_mode,", "{reconnect_delay, 1}, {ack_mode,", "`reconnect_delay` is given twice"),

@@ -31,6 +31,12 @@ fn a_predeclared_queue_is_only_looked_for() {
 }
 
 #[test]
+fn the_local_protocol_dials_no_host() {
+    let shovel = shovel(json!({"src-protocol": "local", "src-uri": "amqps://localhost/v"})).unwrap();
+    assert_eq!((&shovel.source.uris[0].address, &*shovel.source.uris[0].public), (&None, "amqp:///v"));
+}
+
+#[test]
 fn a_refusal_names_the_key() {
     for (key, value) in [
         ("src-uri", json!([])),

@@ -32,14 +32,20 @@ fn a_refusal_names_its_cause() {
         ("amqp://:5672", "needs a host"),
         ("amqp://mq/%ff", "UTF-8"),
         ("amqp://mq?heartbeat=often", "`heartbeat`"),
-        ("amqp://mq?heartbeats=1", "`heartbeats`"),
-        ("amqp://mq?cacertfile=ca.pem", "needs amqps://"),
         ("amqps://mq?verify=yes", "verify_peer or verify_none"),
         ("amqps://mq?keyfile=key.pem", "needs `certfile`"),
     ] {
         let refusal = Uri::parse(text).unwrap_err();
         assert!(refusal.contains(cause), "{text}: {refusal}");
     }
+}
+
+#[test]
+fn keys_that_mean_nothing_are_named() {
+    assert_eq!(
+        Uri::parse("amqp://mq?heartbeats=1&heartbeat=1&verify=verify_none").unwrap().ignored,
+        ["heartbeats", "verify"]
+    );
 }
 
 proptest! {

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use leveret_engine::seam::{self, Sleep};
-use leveret_links::{Job, Kind};
+use leveret_links::{Job, Kind, Preparation};
 use leveret_protocols::amqp091::client::{Broken, Event, Reply};
 use leveret_protocols::amqp091::method::Method;
 
@@ -34,15 +34,23 @@ pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
     // What a federated exchange cannot route is simply not wanted any more.
     let is_mandatory =
         if let Job::Shovel(shovel) = link.job { !shovel.drops_unroutable } else { link.slot.id.kind == Kind::Queue };
+    let declares_queue = matches!(link.job, Job::Shovel(shovel)
+        if matches!(shovel.destination.preparations[..], [Preparation::Queue { arguments: Some(_), .. }]));
     let (mut retry, mut retry_wait, mut first_at_retry) = (None::<Sleep>, FIRST_RETRY, None);
     poll_fn(|cx| {
         link.slot.changed.register(cx);
-        let mut relay = link.relay.borrow_mut();
+        let (mut relay, mut is_queue_gone) = (link.relay.borrow_mut(), false);
         end.read(cx, true, &mut |event| match event {
             Event::Confirmed { sequence, multiple, is_stored } => relay.confirmed(sequence, multiple, is_stored),
-            Event::Returned(message) => relay.returned(message),
+            Event::Returned(message) => {
+                is_queue_gone = declares_queue;
+                relay.returned(message);
+            }
             Event::Delivered { .. } => {}
         })?;
+        if is_queue_gone {
+            return Poll::Ready(Err("the queue is gone, and will be declared again".into()));
+        }
         if let Some(Reply::ChannelClosed(refusal)) = end.client.replies.pop_back() {
             return Poll::Ready(Err(refusal));
         }

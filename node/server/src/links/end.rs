@@ -31,7 +31,7 @@ pub struct End {
     shard: Rc<Shard>,
     socket: Box<dyn Socket>,
     timer: Option<Sleep>,
-    _descriptor: Option<Descriptor>,
+    descriptor: Option<Descriptor>,
 }
 
 fn broken(error: io::Error) -> Broken {
@@ -57,14 +57,18 @@ impl End {
     pub async fn open(
         shard: Rc<Shard>,
         socket: Box<dyn Socket>,
-        _descriptor: Option<Descriptor>,
+        descriptor: Option<Descriptor>,
         client: Client,
         uri: String,
         vhost: String,
     ) -> Result<Self, Broken> {
-        let mut end = Self { client, uri, vhost, shard, socket, timer: None, _descriptor };
+        let mut end = Self { client, uri, vhost, shard, socket, timer: None, descriptor };
         end.until(|client| client.is_open().then_some(())).await?;
         end.open_channel(CHANNEL).await.map(|()| end)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.descriptor.is_none()
     }
 
     /// Reads once, and has the task woken again if there may be more.

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::{Either, join3, select};
+use leveret_broker::metadata::Bookmark;
 use leveret_engine::seam;
 use leveret_links::{AckMode, DeleteAfter, Job, Kind, Pace, Relay, State, Terms, Uri};
 use leveret_protocols::amqp091::client::Broken;
@@ -46,6 +47,9 @@ pub struct Link<'a> {
     pub blocked_by: RefCell<Option<String>>,
     /// What an operator should know, though the link works.
     pub notice: RefCell<Option<String>>,
+    /// Both are known once a shovel has prepared its source. The bookmark is as it was then.
+    pub reads_stream: Cell<bool>,
+    pub bookmark: Cell<Option<Bookmark>>,
     pub ending: Cell<Option<Ending>>,
     ends: RefCell<[Standing; 2]>,
     serial: u64,
@@ -54,9 +58,7 @@ pub struct Link<'a> {
 pub async fn run(shard: &Rc<Shard>, slot: &Slot, job: &Job, serial: u64) {
     let local = [Uri::local(None)];
     let (mut pace, sources, destinations, source_redelivers) = match job {
-        Job::Shovel(it) => {
-            (it.pace, &it.source.uris[..], &it.destination.uris[..], !it.queue.is_empty() && !it.reads_stream())
-        }
+        Job::Shovel(it) => (it.pace, &it.source.uris[..], &it.destination.uris[..], !it.queue.is_empty()),
         Job::Federate(upstream) => (upstream.pace, &upstream.uris[..], &local[..], true),
         Job::Invalid(_) => return,
     };
@@ -65,8 +67,23 @@ pub async fn run(shard: &Rc<Shard>, slot: &Slot, job: &Job, serial: u64) {
         pace.ack_mode = AckMode::OnPublish;
     }
     let relay = RefCell::new(Relay::new(Terms { ack_mode: pace.ack_mode, source_redelivers }));
-    let (has_demand, (blocked_by, notice, ending, ends)) = (Cell::new(slot.id.kind != Kind::Queue), Default::default());
-    let link = &Link { shard, slot, job, pace, relay, has_demand, blocked_by, notice, ending, ends, serial };
+    let (has_demand, (blocked_by, notice, reads_stream, bookmark, ending, ends)) =
+        (Cell::new(slot.id.kind != Kind::Queue), Default::default());
+    let link = &Link {
+        shard,
+        slot,
+        job,
+        pace,
+        relay,
+        has_demand,
+        blocked_by,
+        notice,
+        reads_stream,
+        bookmark,
+        ending,
+        ends,
+        serial,
+    };
     let aside = async {
         match job {
             Job::Shovel(shovel) => shovelling::keep_bookmark(link, shovel).await,
@@ -86,8 +103,8 @@ pub async fn run(shard: &Rc<Shard>, slot: &Slot, job: &Job, serial: u64) {
         tracing::error!("{} has stopped with {lost} unconfirmed messages that its source no longer has", slot.id);
     }
     slot.condition.borrow_mut().status.pending = 0;
-    if let Job::Shovel(shovel) = job {
-        shovelling::conclude(link, shovel).await;
+    if slot.id.kind.is_shovel() {
+        shovelling::conclude(link).await;
     }
 }
 

@@ -24,7 +24,7 @@ use leveret_broker::metadata::{Annotation, Bookmark, Command, Provision};
 use leveret_broker::{Name, Refusal};
 use leveret_engine::seam::channel::Waiters;
 use leveret_engine::seam::{self, Instant};
-use leveret_links::{Job, Kind, LinkId, LinkStatus, State};
+use leveret_links::{Job, Kind, LinkId, LinkStatus, SHOVEL, State};
 
 use crate::shard::Shard;
 use condition::Condition;
@@ -39,8 +39,10 @@ enum Order {
     Pause(Job),
     /// It is no longer this node's.
     Leave,
-    /// Its definition is gone, and what it has declared upstream goes too.
-    Remove,
+    /// Its definition is gone, and what it has declared upstream goes too, unless another link uses it.
+    Remove {
+        shares_queue: bool,
+    },
 }
 
 /// A link's place on its shard. One task carries its orders out in turn, so that two runs of it never overlap.
@@ -137,9 +139,9 @@ async fn obey(shard: Rc<Shard>, slot: Rc<Slot>, mut last_job: Job, not_before: I
             }
             Order::Pause(_) => slot.condition.borrow_mut().enter(&shard, State::Paused, None),
             Order::Leave => {}
-            Order::Remove => clear_up(&shard, &slot, &last_job).await,
+            Order::Remove { shares_queue } => clear_up(&shard, &slot, &last_job, *shares_queue).await,
         }
-        if matches!(order, Order::Leave | Order::Remove) && slot.serial.get() == serial {
+        if matches!(order, Order::Leave | Order::Remove { .. }) && slot.serial.get() == serial {
             shard.links.slots.borrow_mut().remove(&slot.id);
             return shard.links.slot_freed.wake();
         }
@@ -147,16 +149,18 @@ async fn obey(shard: Rc<Shard>, slot: Rc<Slot>, mut last_job: Job, not_before: I
     }
 }
 
-async fn clear_up(shard: &Rc<Shard>, slot: &Slot, job: &Job) {
+async fn clear_up(shard: &Rc<Shard>, slot: &Slot, job: &Job, shares_queue: bool) {
     slot.condition.borrow().announce_removal(shard);
     slot.bookmark.set(None);
-    if shard.view().metadata.link_note(&slot.id.key()) != Default::default() {
+    let is_defined_again = slot.id.kind == Kind::Dynamic
+        && shard.view().metadata.vhost(&slot.id.vhost).is_some_and(|it| it.parameter(SHOVEL, &slot.id.name).is_some());
+    if !is_defined_again && shard.view().metadata.link_note(&slot.id.key()) != Default::default() {
         // A note that stays only matters to a later link of the same name, whose status shows it.
         let _ = slot.annotate(shard, Annotation::Forgotten, None).await;
     }
     if let Job::Federate(upstream) = job
         && slot.id.kind == Kind::Exchange
-        && !upstream.leaves_resources
+        && !(upstream.leaves_resources || shares_queue)
         && let Err(broken) = federated_exchange::remove_resources(shard, &slot.id, upstream).await
     {
         tracing::warn!("{} is removed, but its queue is left upstream: {:?}", slot.id, broken.reason);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leveret_broker::message::{Table, Value};
-use leveret_broker::metadata::{Annotation, Bookmark, Provision};
+use leveret_broker::metadata::{Annotation, Bookmark, Provision, QueueKind};
 use leveret_engine::seam;
 use leveret_links::{DeleteAfter, Endpoint, Kind, Preparation, SHOVEL, Shovel, State};
 use leveret_protocols::amqp091::client::{Broken, Reply};
@@ -12,7 +12,7 @@ use leveret_protocols::amqp091::method::Method;
 
 use super::STOP_PATIENCE;
 use super::end::{End, declare_queue};
-use super::link::{Ending, Link};
+use super::link::{Ending, Link, Side};
 use super::source::Subscription;
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(1);
@@ -64,8 +64,10 @@ pub async fn prepare(end: &mut End, endpoint: &Endpoint) -> Result<Vec<u8>, Brok
 pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Result<Subscription, Broken> {
     let declared = prepare(end, &shovel.source).await?;
     let queue = if shovel.queue.is_empty() { declared } else { shovel.queue.clone().into_bytes() };
-    let bookmark = link.slot.bookmark.get().or(link.shard.view().metadata.link_note(&link.slot.id.key()).bookmark);
-    let bookmark = bookmark.filter(|it| it.source == shovel.source_digest()).unwrap_or_default();
+    let (stream, note) = (local_stream(link, end, &queue), link.shard.view().metadata.link_note(&link.slot.id.key()));
+    let source = shovel.source_digest(note.life, stream);
+    let bookmark = link.slot.bookmark.get().into_iter().chain(note.bookmark).find(|it| it.source == source);
+    let mut bookmark = bookmark.unwrap_or(Bookmark { source, ..Bookmark::default() });
     let known = link.relay.borrow().remaining().or(bookmark.remaining);
     let remaining = match (known, shovel.delete_after) {
         (_, DeleteAfter::Never) => None,
@@ -80,10 +82,18 @@ pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Re
     let mut relay = link.relay.borrow_mut();
     remaining.into_iter().for_each(|count| relay.limit_to(count));
     let given = Table::stored(&shovel.consumer_arguments);
-    let mut arguments = match relay.stream_offsets().map(|(end, _)| end).or(bookmark.next_offset) {
-        Some(offset) => given.without(&[OFFSET]).with(OFFSET, Value::Integer(offset as i64)),
-        None => given.without(&[]),
-    };
+    let mut arguments = given.without(&[]);
+    link.reads_stream.set(stream.is_some() || shovel.reads_stream());
+    if link.reads_stream.get() {
+        relay.read_stream(link.bookmark.get().is_some_and(|earlier| earlier.source != source));
+        let offset = relay.stream_offsets().map(|(end, _)| end).or(bookmark.next_offset);
+        if let Some(place) = offset.map(|it| Value::Integer(it as i64)).or(bookmark.since.map(Value::Timestamp)) {
+            arguments = given.without(&[OFFSET]).with(OFFSET, place);
+        } else if given.get(OFFSET).is_none_or(|it| it == Value::Text(b"next")) {
+            bookmark.since = Some(seam::wall_clock_ms() / 1000);
+        }
+    }
+    [&link.bookmark, &link.slot.bookmark].into_iter().for_each(|it| it.set(Some(bookmark)));
     if given.get(TIMEOUT).is_none() {
         arguments = arguments.with(TIMEOUT, Value::Integer(LONGEST_HOLD_MS));
     }
@@ -91,14 +101,21 @@ pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Re
     Ok(Subscription { queue, tag: format!("shovel-{}", link.slot.id.short()), arguments, binder: None })
 }
 
-async fn save_bookmark(link: &Link<'_>, shovel: &Shovel) {
+/// Its id, if the source is a stream in this cluster.
+fn local_stream(link: &Link<'_>, end: &End, queue: &[u8]) -> Option<u64> {
+    let view = Some(link.shard.view()).filter(|_| end.is_local())?;
+    let queue = view.metadata.vhost(&end.vhost)?.queue(str::from_utf8(queue).ok()?).ok()?;
+    (queue.kind == QueueKind::Stream).then_some(queue.id.0)
+}
+
+async fn save_bookmark(link: &Link<'_>) {
     let (offsets, remaining) = (link.relay.borrow().stream_offsets(), link.relay.borrow().remaining());
-    if offsets.is_none() && remaining.is_none() {
-        return;
-    }
-    let (source, saved) = (shovel.source_digest(), link.shard.view().metadata.link_note(&link.slot.id.key()).bookmark);
-    let earlier = link.slot.bookmark.get().or(saved).filter(|it| it.source == source).and_then(|it| it.next_offset);
-    let bookmark = Bookmark { source, next_offset: offsets.map(|(_, unconfirmed)| unconfirmed).or(earlier), remaining };
+    let Some(earlier) = link.bookmark.get().filter(|_| link.reads_stream.get() || remaining.is_some()) else { return };
+    let next_offset = offsets.map(|(_, unconfirmed)| unconfirmed).or(earlier.next_offset);
+    let (bookmark, saved) = (
+        Bookmark { next_offset, remaining, ..earlier },
+        link.shard.view().metadata.link_note(&link.slot.id.key()).bookmark,
+    );
     link.slot.bookmark.set(Some(bookmark));
     if saved != Some(bookmark) {
         // An older bookmark only makes it repeat more.
@@ -111,13 +128,16 @@ async fn save_bookmark(link: &Link<'_>, shovel: &Shovel) {
 }
 
 pub async fn keep_bookmark(link: &Link<'_>, shovel: &Shovel) {
-    let needs_one = shovel.reads_stream() || shovel.delete_after != DeleteAfter::Never;
-    while needs_one && link.unless_stopping(seam::sleep(BOOKMARK_INTERVAL)).await.is_some() {
-        save_bookmark(link, shovel).await;
+    let needs_one =
+        || link.is_up(Side::Source) && (link.reads_stream.get() || shovel.delete_after != DeleteAfter::Never);
+    link.unless_stopping(link.slot.changed.until(|| needs_one().then_some(()))).await;
+    while !link.is_stopping() {
+        save_bookmark(link).await;
+        link.unless_stopping(seam::sleep(BOOKMARK_INTERVAL)).await;
     }
 }
 
-pub async fn conclude(link: &Link<'_>, shovel: &Shovel) {
+pub async fn conclude(link: &Link<'_>) {
     let (slot, id) = (link.slot, &link.slot.id);
     if link.ending.get() == Some(Ending::Finished) {
         slot.condition.borrow_mut().enter(link.shard, State::Down, Some("it has moved all that it was to"));
@@ -134,5 +154,5 @@ pub async fn conclude(link: &Link<'_>, shovel: &Shovel) {
             seam::sleep(BOOKMARK_INTERVAL).await;
         }
     }
-    save_bookmark(link, shovel).await;
+    save_bookmark(link).await;
 }

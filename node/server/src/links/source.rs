@@ -70,7 +70,7 @@ fn stamp_for(link: &Link<'_>, end: &End) -> Option<Stamp> {
 pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
     let Some(prepared) = link.unless_stopping(prepare(link, end)).await else { return Ok(()) };
     let (mut subscription, Some(stamp)) = (prepared?, stamp_for(link, end)) else { return Ok(()) };
-    let reads_stream = matches!(link.job, Job::Shovel(shovel) if shovel.reads_stream());
+    let reads_stream = link.reads_stream.get();
     let mut consumer = Consumer::Absent;
     poll_fn(|cx| {
         link.slot.changed.register(cx);

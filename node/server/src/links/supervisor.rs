@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_broker::metadata::{ClusterChange, Roster};
+use leveret_broker::metadata::{ClusterChange, LinkNote, Roster};
 use leveret_engine::seam::{self, Instant};
 use leveret_links::{Kind, LinkId, LinkStatus, Plan, Planner, State};
 
@@ -29,7 +29,8 @@ const SHARE_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Supervisor {
     planner: Planner,
     plan: Plan,
-    orders: BTreeMap<LinkId, Order>,
+    /// Each with the life of its link.
+    orders: BTreeMap<LinkId, (Order, u64)>,
     /// What those were worked out from.
     basis: (u64, bool),
     roster: Roster,
@@ -130,17 +131,21 @@ impl Supervisor {
         let (mut before, mut changes) = (std::mem::take(&mut self.orders), Vec::new());
         for (id, job) in plan.links.iter().filter(|(id, _)| may_run && Plan::host_of(id, metadata.roster()) == Some(me))
         {
-            let is_paused = metadata.link_note(&id.key()).is_paused;
+            let LinkNote { is_paused, life, .. } = metadata.link_note(&id.key());
             let order = if is_paused { Order::Pause(job.clone()) } else { Order::Run(job.clone()) };
-            if before.remove(id).as_ref() != Some(&order) {
+            if before.remove(id) != Some((order.clone(), life)) {
                 let last_host = self.plan.links.get(id).and_then(|_| Plan::host_of(id, &self.roster));
                 let is_taken_over = last_host.is_some_and(|node| node != me && shard.can_reach(node));
                 changes.push((id.clone(), order.clone(), if is_taken_over { STOP_PATIENCE } else { Duration::ZERO }));
             }
-            self.orders.insert(id.clone(), order);
+            self.orders.insert(id.clone(), (order, life));
         }
         for id in before.into_keys() {
-            let order = if plan.is_cut_short || plan.links.contains_key(&id) { Order::Leave } else { Order::Remove };
+            let order = if plan.is_cut_short || plan.links.contains_key(&id) {
+                Order::Leave
+            } else {
+                Order::Remove { shares_queue: self.plan.links.get(&id).is_some_and(|job| plan.uses_queue_of(&id, job)) }
+            };
             changes.push((id, order, Duration::ZERO));
         }
         (self.plan, self.roster) = (plan, metadata.roster().clone());

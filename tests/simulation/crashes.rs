@@ -73,7 +73,8 @@ fn a_two_shard_node_recovers_from_a_crash_at_every_write() {
             run.0
         };
         let crashes = (0..).take_while(crashes_at).count();
-        assert!(crashes > 300, "the workload has shrunk to {crashes} writes");
+        // It takes 290 to 390, depending on the seed.
+        assert!(crashes > 250, "the workload has shrunk to {crashes} writes");
     }
 }
 

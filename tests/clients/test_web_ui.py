@@ -178,7 +178,12 @@ def test_a_token_logs_in(new_node, new_tab, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tag", "more"), [("management", []), ("monitoring", ["Cluster"]), ("policymaker", ["Policies", "Parameters"])]
+    ("tag", "more"),
+    [
+        ("management", []),
+        ("monitoring", ["Cluster", "Shovels", "Federation"]),
+        ("policymaker", ["Policies", "Shovels", "Federation", "Parameters"]),
+    ],
 )
 def test_a_user_is_shown_what_its_tags_allow(node, api, new_tab, tag, more):
     api.add_user("sam", tag)

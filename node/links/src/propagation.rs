@@ -7,6 +7,7 @@ use leveret_broker::message::{BOUND_FROM, Site, Table, TableBuilder, Value, hops
 use leveret_broker::metadata::{DOWNSTREAM_NAME, DOWNSTREAM_VHOST, Exchange, MAX_HOPS};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::stamp::extended;
 use crate::{LinkId, Upstream};
 
 /// Leaves room for an exchange's suffix.
@@ -110,7 +111,6 @@ impl Propagation {
         let LinkId { vhost, name, .. } = &self.link;
         let own = TableBuilder::default().text("cluster-name", &self.cluster).text("vhost", &**vhost);
         let own = own.text("exchange", format!("{vhost}:{name} {suffix}")).with("hops", Value::Integer(hops));
-        let trail = [&Value::array_of([Value::Table(own.table())]), earlier].concat();
-        Some(arguments.without(&[BOUND_FROM]).with(BOUND_FROM, Value::Array(&trail)).table().sorted())
+        Some(extended(arguments.without(&[BOUND_FROM]), BOUND_FROM, &own, earlier).table().sorted())
     }
 }

@@ -34,7 +34,7 @@ pub struct Stamp {
 }
 
 /// With `entry` in front of the `earlier` ones.
-fn extended(headers: TableBuilder, trail: &str, entry: &TableBuilder, earlier: &[u8]) -> TableBuilder {
+pub(crate) fn extended(headers: TableBuilder, trail: &str, entry: &TableBuilder, earlier: &[u8]) -> TableBuilder {
     let mut hops = Value::array_of([Value::Table(entry.table())]);
     hops.extend_from_slice(earlier);
     headers.with(trail, Value::Array(&hops))

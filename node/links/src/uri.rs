@@ -131,9 +131,13 @@ impl Uri {
         Self { address: None, tls: None, public: format!("amqp://{path}"), ..self }
     }
 
-    /// As in RabbitMQ, an upstream's is that of the link unless it names one, and a shovel's is `/`.
+    /// As in RabbitMQ, unless it names one, an upstream's is the one that it is defined in, and a shovel's is `/`.
+    pub fn vhost_from<'a>(&'a self, defined_in: &'a str, is_shovel: bool) -> &'a str {
+        self.vhost.as_deref().unwrap_or(if is_shovel { "/" } else { defined_in })
+    }
+
     pub fn vhost_for<'a>(&'a self, link: &'a LinkId) -> &'a str {
-        self.vhost.as_deref().unwrap_or(if link.kind.is_shovel() { "/" } else { &link.vhost })
+        self.vhost_from(&link.vhost, link.kind.is_shovel())
     }
 
     fn take_option(&mut self, key: &str, value: String) -> Result<(), String> {

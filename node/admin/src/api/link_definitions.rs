@@ -11,15 +11,15 @@ pub type Reach = Vec<(&'static str, Uri, String)>;
 
 pub fn check(parameter: &Object) -> Result<Reach, Failure> {
     let (component, value) = (parameter.text("component")?, required("value", parameter.get("value"))?);
-    let reach = |key, uris: Vec<Uri>, usual: &str| {
-        let with_vhost = |uri: Uri| (key, uri.clone(), uri.vhost.unwrap_or_else(|| usual.to_owned()));
+    let (name, vhost) = (parameter.name("name")?, parameter.name("vhost")?);
+    let reach = |key, uris: Vec<Uri>| {
+        let with_vhost = |uri: Uri| (key, uri.clone(), uri.vhost_from(&vhost, component == SHOVEL).to_owned());
         uris.into_iter().map(with_vhost).collect::<Reach>()
     };
-    let (name, vhost) = (parameter.name("name")?, parameter.name("vhost")?);
     let checked = match component {
         SHOVEL => Shovel::parse(value, false)
-            .map(|it| [reach("src-uri", it.source.uris, "/"), reach("dest-uri", it.destination.uris, "/")].concat()),
-        UPSTREAM => Upstream::parse(value).map(|upstream| reach("uri", upstream.uris, &vhost)),
+            .map(|it| [reach("src-uri", it.source.uris), reach("dest-uri", it.destination.uris)].concat()),
+        UPSTREAM => Upstream::parse(value).map(|upstream| reach("uri", upstream.uris)),
         UPSTREAM_SET => Upstream::check_set(value).map(|()| Reach::new()),
         _ => Ok(Reach::new()),
     };

@@ -119,8 +119,7 @@ pub async fn pause<const FEDERATION: bool>(call: &Call) -> Answer {
 
 pub async fn delete_shovel(call: &Call) -> Answer {
     let (vhost, name) = (call.vhost()?, call.named("name").into());
-    let value: Json =
-        serde_json::from_str(vhost.parameter(SHOVEL, &name).ok_or_else(Failure::missing)?).unwrap_or_default();
+    let value = parameters::parsed(vhost.parameter(SHOVEL, &name).ok_or_else(Failure::missing)?);
     if value["internal"] == true && !call.is_set("force") {
         let reason = format!("shovel '{name}' is protected by `internal`, and deleting it takes force");
         return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason));

@@ -18,7 +18,7 @@ const CLUSTER_NAME: &str = "cluster_name";
 const LINKS: [&str; 3] = [SHOVEL, UPSTREAM, UPSTREAM_SET];
 const MAX_VALUE_BYTES: usize = 1 << 20;
 
-fn parsed(value: &str) -> Json {
+pub fn parsed(value: &str) -> Json {
     serde_json::from_str(value).unwrap_or_default()
 }
 

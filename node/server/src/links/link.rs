@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::{Either, join3, select};
-use leveret_broker::metadata::Bookmark;
 use leveret_engine::seam;
 use leveret_links::{AckMode, DeleteAfter, Job, Kind, Pace, Relay, State, Terms, Uri};
 use leveret_protocols::amqp091::client::Broken;
@@ -47,9 +46,8 @@ pub struct Link<'a> {
     pub blocked_by: RefCell<Option<String>>,
     /// What an operator should know, though the link works.
     pub notice: RefCell<Option<String>>,
-    /// Both are known once a shovel has prepared its source. The bookmark is as it was then.
+    /// Known once a shovel has prepared its source.
     pub reads_stream: Cell<bool>,
-    pub bookmark: Cell<Option<Bookmark>>,
     pub ending: Cell<Option<Ending>>,
     ends: RefCell<[Standing; 2]>,
     serial: u64,
@@ -67,23 +65,10 @@ pub async fn run(shard: &Rc<Shard>, slot: &Slot, job: &Job, serial: u64) {
         pace.ack_mode = AckMode::OnPublish;
     }
     let relay = RefCell::new(Relay::new(Terms { ack_mode: pace.ack_mode, source_redelivers }));
-    let (has_demand, (blocked_by, notice, reads_stream, bookmark, ending, ends)) =
+    let (has_demand, (blocked_by, notice, reads_stream, ending, ends)) =
         (Cell::new(slot.id.kind != Kind::Queue), Default::default());
-    let link = &Link {
-        shard,
-        slot,
-        job,
-        pace,
-        relay,
-        has_demand,
-        blocked_by,
-        notice,
-        reads_stream,
-        bookmark,
-        ending,
-        ends,
-        serial,
-    };
+    let link =
+        &Link { shard, slot, job, pace, relay, has_demand, blocked_by, notice, reads_stream, ending, ends, serial };
     let aside = async {
         match job {
             Job::Shovel(shovel) => shovelling::keep_bookmark(link, shovel).await,
@@ -131,10 +116,6 @@ impl Link<'_> {
     pub fn end_as(&self, ending: Ending) {
         self.ending.set(Some(ending));
         self.slot.changed.wake();
-    }
-
-    pub fn cluster_name(&self) -> String {
-        cluster_name(self.shard)
     }
 
     pub fn is_up(&self, side: Side) -> bool {

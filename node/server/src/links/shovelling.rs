@@ -85,7 +85,7 @@ pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Re
     let mut arguments = given.without(&[]);
     link.reads_stream.set(stream.is_some() || shovel.reads_stream());
     if link.reads_stream.get() {
-        relay.read_stream(link.bookmark.get().is_some_and(|earlier| earlier.source != source));
+        relay.read_stream(link.slot.bookmark.get().is_some_and(|earlier| earlier.source != source));
         let offset = relay.stream_offsets().map(|(end, _)| end).or(bookmark.next_offset);
         if let Some(place) = offset.map(|it| Value::Integer(it as i64)).or(bookmark.since.map(Value::Timestamp)) {
             arguments = given.without(&[OFFSET]).with(OFFSET, place);
@@ -93,7 +93,7 @@ pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Re
             bookmark.since = Some(seam::wall_clock_ms() / 1000);
         }
     }
-    [&link.bookmark, &link.slot.bookmark].into_iter().for_each(|it| it.set(Some(bookmark)));
+    link.slot.bookmark.set(Some(bookmark));
     if given.get(TIMEOUT).is_none() {
         arguments = arguments.with(TIMEOUT, Value::Integer(LONGEST_HOLD_MS));
     }
@@ -110,7 +110,9 @@ fn local_stream(link: &Link<'_>, end: &End, queue: &[u8]) -> Option<u64> {
 
 async fn save_bookmark(link: &Link<'_>) {
     let (offsets, remaining) = (link.relay.borrow().stream_offsets(), link.relay.borrow().remaining());
-    let Some(earlier) = link.bookmark.get().filter(|_| link.reads_stream.get() || remaining.is_some()) else { return };
+    let Some(earlier) = link.slot.bookmark.get().filter(|_| link.reads_stream.get() || remaining.is_some()) else {
+        return;
+    };
     let next_offset = offsets.map(|(_, unconfirmed)| unconfirmed).or(earlier.next_offset);
     let (bookmark, saved) = (
         Bookmark { next_offset, remaining, ..earlier },

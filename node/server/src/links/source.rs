@@ -12,7 +12,7 @@ use leveret_protocols::amqp091::method::{Method, MethodId};
 
 use super::end::{CHANNEL, End};
 use super::federated_exchange::{self, Binder};
-use super::link::{Ending, Link, Side};
+use super::link::{Ending, Link, Side, cluster_name};
 use super::{federated_queue, shovelling};
 
 /// Past these the source is not read, whatever the prefetch; the second is for while this node has an alarm.
@@ -53,7 +53,7 @@ async fn prepare(link: &Link<'_>, end: &mut End) -> Result<Subscription, Broken>
 fn stamp_for(link: &Link<'_>, end: &End) -> Option<Stamp> {
     let leg = Leg {
         link: &link.slot.id,
-        cluster: &link.cluster_name(),
+        cluster: &cluster_name(link.shard),
         source_uri: &end.uri,
         source_cluster: end.client.greeting.cluster_name.as_deref(),
         source_vhost: &end.vhost,

@@ -50,10 +50,12 @@ pub fn prepare(
     files: &[PathBuf],
     for_clients: &[Listening],
     for_peers: Option<SocketAddr>,
+    for_standbys: &[SocketAddr],
 ) -> anyhow::Result<Prepared> {
     let amqp = |it: &Listening| (if it.credentials.is_some() { "amqp/ssl" } else { "amqp" }, it.clone());
     let peers = for_peers.map(|address| ("clustering", Listening { address, credentials: None }));
-    let mut listening: Vec<_> = for_clients.iter().map(amqp).chain(peers).collect();
+    let standbys = for_standbys.iter().map(|&address| ("standby", Listening { address, credentials: None }));
+    let mut listening: Vec<_> = for_clients.iter().map(amqp).chain(peers).chain(standbys).collect();
     let listeners = listen(config, &mut listening)?;
     let definitions = config.definitions.as_ref().map(|it| Definitions::read(&it.path, it.skip_if_unchanged));
     let password_pattern = config.password_rule.pattern.as_deref().map(Pattern::new).transpose();

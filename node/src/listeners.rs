@@ -1,4 +1,4 @@
-//! The sockets that the node listens on, for clients and for peers.
+//! The sockets that the node listens on, for clients, peers and standbys.
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -37,7 +37,7 @@ impl Listening {
 
 /// Those of `ssl_options.*`, which serve clients and peers alike.
 pub fn credentials(tls: &Tls, name: &NodeName) -> anyhow::Result<Option<Credentials>> {
-    let peer_host = tls.between_nodes.then(|| name.host().to_owned());
+    let peer_host = (tls.between_nodes || tls.between_sites).then(|| name.host().to_owned());
     tls.options.as_ref().map(|options| Credentials::watch_as_peer(options, peer_host)).transpose()
 }
 
@@ -71,6 +71,11 @@ fn at_each_address(Listener { host, port }: &Listener, options: SocketOptions) -
     addresses.dedup();
     let listen = |address| uring::listen(address, options).with_context(|| format!("cannot listen on {address}"));
     addresses.into_iter().map(listen).collect()
+}
+
+pub fn for_standbys(configured: &[Listener]) -> anyhow::Result<Vec<Bound>> {
+    let each = configured.iter().map(|listener| at_each_address(listener, PEER_OPTIONS));
+    Ok(each.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 /// On the first free port of the range.

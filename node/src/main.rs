@@ -2,9 +2,11 @@
 
 mod admin;
 mod allocator;
+mod backup;
 mod cluster;
 mod completions;
 mod configuration;
+mod consent;
 mod control;
 mod ctl;
 mod departure;
@@ -16,6 +18,7 @@ mod secrets;
 mod segment;
 mod serve;
 mod settings;
+mod standby;
 mod stopping;
 mod terminal;
 
@@ -37,6 +40,12 @@ enum Command {
     Serve(serve::Options),
     /// Look at or change the cluster, through a node that runs on this machine
     Cluster(cluster::Options),
+    /// Look at this site's part in a warm standby, or change it
+    Standby(standby::Options),
+    /// Write a running cluster's definitions and messages to a file
+    Backup(backup::BackupOptions),
+    /// Load a backup into an empty cluster
+    Restore(backup::RestoreOptions),
     /// Look into a data directory or one of its files, without changing anything
     #[command(subcommand)]
     Segment(segment::Command),
@@ -57,6 +66,9 @@ fn main() -> ExitCode {
     let outcome = match arguments.command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
         Command::Cluster(options) => Ok(cluster::run(options)),
+        Command::Standby(options) => Ok(standby::run(options)),
+        Command::Backup(options) => Ok(backup::take(options)),
+        Command::Restore(options) => Ok(backup::restore(options)),
         Command::Completions(options) => completions::print(&options, grammar).map(|()| ExitCode::SUCCESS),
         Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),

@@ -1,11 +1,11 @@
-//! Who this node is to its peers: its name, its place in their list, and the port where it meets them.
+//! Who this node is to its peers: its name, its place in their list, and the ports where it meets them and other sites.
 
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 use leveret_config::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
 use leveret_engine::peer::Address;
-use leveret_server::{ClusterSettings, Seed, VERSIONS};
+use leveret_server::{ClusterSettings, Seed, StandbySettings, VERSIONS};
 use leveret_tls::{Credentials, PeerDoor};
 
 use crate::listeners::{self, Bound};
@@ -33,13 +33,13 @@ pub fn prepare(
     credentials: Option<Credentials>,
 ) -> anyhow::Result<(ClusterSettings, Option<Bound>)> {
     let own_entry = own_entry(name, &config.nodes)?;
-    let secrets = Secrets::watch(config.secret_file.as_deref())?;
+    let secrets = Secrets::watch(&secrets::CLUSTER, config.secret_file.as_deref())?;
     if secrets.is_none() && config.nodes.len() > 1 {
         bail!(
             "{LIST} names other nodes, but there is no secret to prove to them; give every node the same one, of at \
              least {} bytes, in {} or in a file named by `cluster_secret_file`",
             secrets::MIN_BYTES,
-            secrets::VARIABLE
+            secrets::CLUSTER.variable
         );
     }
     let listener = secrets.as_ref().map(|_| listeners::for_peers(config)).transpose()?;
@@ -50,13 +50,38 @@ pub fn prepare(
         zone: config.zone.clone(),
         seeds: config.nodes.iter().map(seed).collect(),
         must_join: false,
-        secrets: Arc::new(move || secrets.as_ref().map(Secrets::current).unwrap_or_default()),
+        secrets: Arc::new(move || secrets.as_ref().map(|it| it.current(&secrets::CLUSTER)).unwrap_or_default()),
         balances_leaders: config.leader_locator == LeaderLocator::Balanced,
         quorum_group_size: config.quorum_group_size,
         versions: VERSIONS,
         doorway: credentials.filter(|_| tls.between_nodes).map(door),
     };
     Ok((settings, listener))
+}
+
+pub fn prepare_standby(
+    Config { standby: config, tls, .. }: &Config,
+    credentials: Option<Credentials>,
+) -> anyhow::Result<(StandbySettings, Vec<Bound>)> {
+    if !config.is_used() {
+        return Ok(Default::default());
+    }
+    let Some(secrets) = Secrets::watch(&secrets::STANDBY, config.secret_file.as_deref())? else {
+        let (bytes, variable, key) = (secrets::MIN_BYTES, secrets::STANDBY.variable, secrets::STANDBY.key);
+        bail!(
+            "`standby.*` is set, but there is no secret to prove to the other site; give every node of both the same \
+             one, of at least {bytes} bytes, in {variable} or in a file named by `{key}`"
+        );
+    };
+    let door = |credentials| Arc::new(PeerDoor { credentials, patience: tls.handshake_timeout }) as _;
+    let settings = StandbySettings {
+        primaries: config.primaries.iter().cloned().map(|(host, port)| Address { host, port }).collect(),
+        is_listening: !config.listeners.is_empty(),
+        vhosts: config.vhosts.iter().map(|vhost| vhost.as_str().into()).collect(),
+        secrets: Arc::new(move || secrets.current(&secrets::STANDBY)),
+        doorway: credentials.filter(|_| tls.between_sites).map(door),
+    };
+    Ok((settings, listeners::for_standbys(&config.listeners)?))
 }
 
 /// RabbitMQ warns and adds the node. Here a misnamed node would then wait for ever for the one that it was meant to be.

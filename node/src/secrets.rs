@@ -1,4 +1,4 @@
-//! The cluster's secrets, from the environment and from a file that may change while the node runs.
+//! The secrets that nodes or sites prove to each other, from the environment and from a file that may change while the node runs.
 //!
 //! Messages name a source and a line, never what is in it.
 
@@ -14,8 +14,19 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use leveret_engine::peer::{MAX_SECRETS, Secret};
 
-pub const VARIABLE: &str = "LEVERET_CLUSTER_SECRET";
-const FILE_VARIABLE: &str = "LEVERET_CLUSTER_SECRET_FILE";
+pub struct Purpose {
+    name: &'static str,
+    /// With `_FILE` after it, it names a file, as `key` does.
+    pub variable: &'static str,
+    pub key: &'static str,
+    /// Put before each secret, so that one which is given for both purposes is not the same in both.
+    prefix: &'static str,
+}
+
+pub const CLUSTER: Purpose =
+    Purpose { name: "cluster", variable: "LEVERET_CLUSTER_SECRET", key: "cluster_secret_file", prefix: "" };
+pub const STANDBY: Purpose =
+    Purpose { name: "standby", variable: "LEVERET_STANDBY_SECRET", key: "standby.secret_file", prefix: "standby\n" };
 /// An Erlang cookie has 20.
 pub const MIN_BYTES: usize = 16;
 const MAX_FILE_BYTES: usize = 16 << 10;
@@ -28,17 +39,18 @@ pub struct Secrets(Arc<Mutex<Vec<String>>>);
 
 impl Secrets {
     /// `None` if neither the environment nor the configuration gives any.
-    pub fn watch(configured_file: Option<&Path>) -> anyhow::Result<Option<Self>> {
-        let fixed = match env::var(VARIABLE) {
-            Ok(text) => parse(&text, &[]).with_context(|| format!("cannot use {VARIABLE}"))?,
+    pub fn watch(purpose: &Purpose, configured_file: Option<&Path>) -> anyhow::Result<Option<Self>> {
+        let variable = purpose.variable;
+        let fixed = match env::var(variable) {
+            Ok(text) => parse(&text, &[]).with_context(|| format!("cannot use {variable}"))?,
             Err(VarError::NotPresent) => Vec::new(),
             // The error would show the value.
-            Err(VarError::NotUnicode(_)) => bail!("cannot use {VARIABLE}: it is not UTF-8 text"),
+            Err(VarError::NotUnicode(_)) => bail!("cannot use {variable}: it is not UTF-8 text"),
         };
-        let Some(path) = file_path(configured_file) else {
+        let Some(path) = file_path(purpose, configured_file) else {
             return Ok((!fixed.is_empty()).then(|| Self::new(fixed)));
         };
-        let mut file = SecretFile { path, fixed, was_exposed: false, was_unusable: false };
+        let mut file = SecretFile { name: purpose.name, path, fixed, was_exposed: false, was_unusable: false };
         let secrets = Self::new(file.read()?);
         let shared = secrets.clone();
         // Not on a shard, since the file may be on a mount that hangs.
@@ -51,9 +63,9 @@ impl Secrets {
         Ok(Some(secrets))
     }
 
-    pub fn current(&self) -> Vec<Secret> {
+    pub fn current(&self, purpose: &Purpose) -> Vec<Secret> {
         let secrets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        secrets.iter().map(|secret| Secret::new(secret.as_bytes())).collect()
+        secrets.iter().map(|secret| Secret::new([purpose.prefix, secret].concat())).collect()
     }
 
     fn new(secrets: Vec<String>) -> Self {
@@ -65,15 +77,16 @@ impl Secrets {
     }
 }
 
-fn file_path(configured: Option<&Path>) -> Option<PathBuf> {
-    let from_environment = env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+fn file_path(Purpose { variable, key, .. }: &Purpose, configured: Option<&Path>) -> Option<PathBuf> {
+    let from_environment = env::var_os(format!("{variable}_FILE")).filter(|path| !path.is_empty()).map(PathBuf::from);
     if from_environment.as_deref().zip(configured).is_some_and(|(one, other)| one != other) {
-        tracing::warn!("`cluster_secret_file` has no effect here, because {FILE_VARIABLE} takes precedence");
+        tracing::warn!("`{key}` has no effect here, because {variable}_FILE takes precedence");
     }
     from_environment.or(configured.map(PathBuf::from))
 }
 
 struct SecretFile {
+    name: &'static str,
     path: PathBuf,
     /// From the environment. They count beside the file's.
     fixed: Vec<String>,
@@ -88,7 +101,7 @@ impl SecretFile {
         match outcome {
             Ok(new) => {
                 if secrets.replace(new.clone()) != new || was_unusable {
-                    tracing::info!("read the cluster secret file again; secrets in use: {}", new.len());
+                    tracing::info!("read the {} secret file again; secrets in use: {}", self.name, new.len());
                 }
             }
             Err(_) if was_unusable => {}
@@ -101,7 +114,7 @@ impl SecretFile {
             ensure!(!parse(&text, &[])?.is_empty(), "it holds no secret");
             parse(&text, &self.fixed)
         });
-        secrets.with_context(|| format!("cannot use the cluster secret file {}", self.path.display()))
+        secrets.with_context(|| format!("cannot use the {} secret file {}", self.name, self.path.display()))
     }
 
     fn text(&mut self) -> anyhow::Result<String> {
@@ -109,7 +122,11 @@ impl SecretFile {
         let metadata = file.metadata()?;
         let is_exposed = metadata.is_file() && metadata.permissions().mode() & READABLE_BY_OTHERS != 0;
         if !std::mem::replace(&mut self.was_exposed, is_exposed) && is_exposed {
-            tracing::warn!("any user can read the cluster secret file {}; run `chmod 600` on it", self.path.display());
+            tracing::warn!(
+                "any user can read the {} secret file {}; run `chmod 600` on it",
+                self.name,
+                self.path.display()
+            );
         }
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -147,7 +164,7 @@ mod tests {
         let path = folder.path().join("secret");
         std::fs::write(&path, contents).unwrap();
         let fixed = fixed.iter().map(|&secret| secret.into()).collect();
-        SecretFile { path, fixed, was_exposed: false, was_unusable: false }
+        SecretFile { name: CLUSTER.name, path, fixed, was_exposed: false, was_unusable: false }
     }
 
     fn read(contents: impl AsRef<[u8]>, fixed: &[&str]) -> Result<Vec<String>, String> {

@@ -44,16 +44,19 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let credentials = listeners::credentials(&config.tls, &name)?;
     let (clients, listening): (Vec<_>, Vec<_>) =
         listeners::for_clients(&config, credentials.as_ref())?.into_iter().unzip();
+    let (standby, for_standbys) = peering::prepare_standby(&config, credentials.clone())?;
     let (mut cluster, peers) = peering::prepare(&name, &config, credentials)?;
     let departures = Arc::new(Departures::resume(data_dir.clone(), &mut cluster)?);
     let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
     // At once, unlike the line for clients, which waits until the node has found its cluster.
     peer_address.inspect(|&address| listeners::announce(address, "peers"));
+    let (standbys, standby_addresses): (Vec<_>, Vec<_>) = for_standbys.into_iter().unzip();
+    standby_addresses.iter().for_each(|&address| listeners::announce(address, "standbys"));
 
-    let admin = admin::prepare(&config, &files, &listening, peer_address)?;
+    let admin = admin::prepare(&config, &files, &listening, peer_address, &standby_addresses)?;
 
     let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-    let mut settings = settings::for_server(config, advanced, data_dir.clone(), cluster, shards)?;
+    let mut settings = settings::for_server(config, advanced, data_dir.clone(), cluster, standby, shards)?;
     settings.starts_paused = departures.is_paused();
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
@@ -77,7 +80,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         departures.arrive();
         announce(&listening);
     };
-    let mut first_shard_duties = Some((Listeners { clients, peers: peer_listener }, on_ready));
+    let mut first_shard_duties = Some((Listeners { clients, peers: peer_listener, standbys }, on_ready));
     for index in 0..shards {
         let (node, lock, events, duties) = (node.clone(), lock.clone(), events.clone(), first_shard_duties.take());
         thread::Builder::new().name(format!("shard-{index}")).spawn(move || {

@@ -8,7 +8,7 @@ use leveret_broker::metadata::{Hashing, QueueKind};
 use leveret_config::{AuthBackend, Config, Limit, Mechanism, PasswordHashing, QueueType};
 use leveret_links::advanced_config::AdvancedConfig;
 use leveret_protocols::amqp091;
-use leveret_server::{ClusterSettings, FirstStart, LinkSettings, Settings};
+use leveret_server::{ClusterSettings, FirstStart, LinkSettings, Settings, StandbySettings};
 use leveret_tls::LinkDoor;
 
 use crate::{allocator, machine};
@@ -21,6 +21,7 @@ pub fn for_server(
     advanced: AdvancedConfig,
     data_directory: PathBuf,
     cluster: ClusterSettings,
+    standby: StandbySettings,
     shards: usize,
 ) -> anyhow::Result<Settings> {
     let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
@@ -79,6 +80,7 @@ pub fn for_server(
             },
         },
         cluster,
+        standby,
         links: LinkSettings {
             static_shovels: advanced.shovels,
             is_predeclared: advanced.is_predeclared.unwrap_or(config.are_shovel_queues_predeclared),

@@ -18,6 +18,12 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
+/// In UTC.
+pub fn moment(ms: u64) -> String {
+    let time = chrono::DateTime::from_timestamp_millis(ms.try_into().unwrap_or(0)).unwrap_or_default();
+    time.format("%Y-%m-%d %H:%M:%S%.3f UTC").to_string()
+}
+
 /// The first `text_columns` are aligned left, and the numbers after them right.
 pub fn write_table<const N: usize>(
     out: &mut dyn Write,

@@ -17,6 +17,7 @@ from harness.cluster import Cluster
 from harness.disk import LoopDisk
 from harness.node import Node
 from harness.site import Site, site_on
+from harness.standby import Sites
 from harness.wire import Wire
 
 OTHER_BROKER_URL = os.environ.get("AMQP_URL")
@@ -106,6 +107,15 @@ def new_cluster(tmp_path: Path) -> Iterator[Callable[..., Cluster]]:
         pytest.skip("needs nodes of its own")
     with contextlib.ExitStack() as cleanup:
         yield lambda **options: cleanup.enter_context(Cluster(tmp_path / unique("cluster"), **options))
+
+
+@pytest.fixture
+def new_sites(tmp_path: Path) -> Iterator[Callable[..., Sites]]:
+    """Makes a primary and a standby, not yet started."""
+    if OTHER_BROKER_URL:
+        pytest.skip("needs nodes of its own")
+    with contextlib.ExitStack() as cleanup:
+        yield lambda **options: cleanup.enter_context(Sites(tmp_path / unique("sites"), **options))
 
 
 @pytest.fixture(scope="module")

@@ -23,16 +23,21 @@ pub struct SimCluster {
     nodes: RefCell<Vec<Option<Rc<SimNode>>>>,
 }
 
-fn seed(number: usize) -> Seed {
-    Seed { name: SimCluster::name(number), address: Address { host: format!("n{number}"), port: PEER_PORT } }
-}
-
 impl SimCluster {
     /// The first `founders` are listed, and the others join them. None is started yet.
     pub fn new(simulation: &Rc<Simulation>, founders: usize, size: usize) -> Rc<Self> {
+        Self::at_site("n", simulation, founders, size)
+    }
+
+    /// Its machines are called after the site, in place of `n`.
+    pub fn at_site(site: &str, simulation: &Rc<Simulation>, founders: usize, size: usize) -> Rc<Self> {
+        let seed = |number: usize| {
+            let address = Address { host: format!("{site}{number}"), port: PEER_PORT };
+            Seed { name: format!("leveret@{}", address.host), address }
+        };
         let settings_of = |number: usize| {
             let cluster = ClusterSettings {
-                node_name: Self::name(number),
+                node_name: seed(number).name,
                 address: Some(seed(number).address),
                 seeds: (0..founders).map(seed).collect(),
                 must_join: number >= founders,

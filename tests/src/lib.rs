@@ -20,5 +20,5 @@ pub use disk::{Fault, SimDisk};
 pub use ledger::Ledger;
 pub use machine::Machine;
 pub use network::Network;
-pub use node::{SimNode, settings};
+pub use node::{STANDBY_PORT, SimNode, settings};
 pub use scheduler::{Simulation, random_below, simulate};

@@ -13,6 +13,7 @@ use crate::net::{Port, SimDoorbell};
 use crate::scheduler::DEFAULT_HOST;
 use crate::{Client, Ended, Machine, Simulation};
 
+pub const STANDBY_PORT: u16 = 25673;
 pub(crate) const DATA: &str = "/data";
 
 /// The defaults, but with journal files of 64 KiB and little memory, so that a short run meets every kind of upkeep.
@@ -22,6 +23,7 @@ pub fn settings() -> Settings {
         amqp: Default::default(),
         first_start: Default::default(),
         links: Default::default(),
+        standby: Default::default(),
         tokens: None,
         awaits_definitions: false,
         starts_paused: false,
@@ -53,6 +55,7 @@ impl SimNode {
 
     pub fn start_on(machine: &Rc<Machine>, shards: usize, settings: Settings) -> Self {
         let peer_port = settings.cluster.address.as_ref().map(|address| address.port);
+        let has_standby_port = settings.standby.is_listening;
         let node = Node::new(settings, (0..shards).map(|_| Box::new(SimDoorbell::default()) as _).collect());
         let (port, outcomes) = (Port::default(), Rc::<Inbox<_>>::default());
         for index in 0..shards {
@@ -61,6 +64,7 @@ impl SimNode {
             let listeners = (index == 0).then(|| Listeners {
                 clients: vec![ClientListener { listener: port.listener(), doorway: None }],
                 peers,
+                standbys: has_standby_port.then(|| machine.listen(STANDBY_PORT)).into_iter().collect(),
             });
             machine.spawn(async move {
                 outcomes.push(match listeners {

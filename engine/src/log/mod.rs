@@ -45,6 +45,11 @@ pub struct Proposal {
     pub blocks: Vec<NewBlock>,
     pub released: Numbers,
     pub command: Bytes,
+    /// The least that the entry's numbers start and end at. Those that it skips are never used.
+    pub items: std::ops::Range<u64>,
+    /// For blocks that are copied from another log, the first number and the time of each. They must rise, and
+    /// `released` must have the numbers between them.
+    pub origins: Vec<(u64, u64)>,
 }
 
 #[derive(Debug)]
@@ -260,13 +265,16 @@ impl Log {
     pub async fn propose(&mut self, proposal: Proposal) {
         let term = self.reign.expect("only a leader proposes");
         self.time_ms = self.time_ms.max(seam::wall_clock_ms());
+        self.next_item = self.next_item.max(proposal.items.start);
+        let mut origins = proposal.origins.into_iter();
         let (first_item, mut stored) = (self.next_item, Numbers::new());
         let mut room = self.store.options.transient_bytes.saturating_sub(self.store.cache.borrow().memory_only_bytes());
         let mut blocks = Vec::with_capacity(proposal.blocks.len());
         for NewBlock { encoding, transient, count, payload } in proposal.blocks {
             let transient = transient && self.group.is_none();
-            let header = BlockHeader { first: self.next_item, count, time_ms: self.time_ms, encoding, transient };
-            self.next_item = header.numbers().end;
+            let (first, time_ms) = origins.next().unwrap_or((self.next_item, self.time_ms));
+            let header = BlockHeader { first, count, time_ms, encoding, transient };
+            (self.next_item, self.time_ms) = (header.numbers().end, self.time_ms.max(time_ms));
             let stays_in_memory = transient && payload.len() <= room;
             room -= if stays_in_memory { payload.len() } else { 0 };
             if !transient {
@@ -274,6 +282,7 @@ impl Log {
             }
             blocks.push((Block { header, payload }, !stays_in_memory));
         }
+        self.next_item = self.next_item.max(proposal.items.end);
         let (released, command, items) = (proposal.released, proposal.command, first_item..self.next_item);
         let entry = Entry { time_ms: self.time_ms, items, stored, released, command, ..Entry::default() };
         match &self.group {

@@ -58,6 +58,8 @@ impl WireError {
 /// Any task of one shard may send on it, while one task runs it.
 #[derive(Default)]
 pub struct Wire {
+    /// Silence is borne this much longer than between the nodes of a cluster.
+    grace: Duration,
     output: RefCell<Output>,
     is_closed: Cell<bool>,
     /// Why a send closed the wire.
@@ -70,6 +72,11 @@ pub struct Wire {
 impl Wire {
     pub fn new() -> Rc<Self> {
         Rc::default()
+    }
+
+    /// For a way between sites, where a lost packet can hold everything up for seconds.
+    pub fn with_patience(patience: Duration) -> Rc<Self> {
+        Rc::new(Self { grace: patience.saturating_sub(SILENCE), ..Self::default() })
     }
 
     /// Queues `message`, which must encode to a byte or more, as any enum does. Does nothing once the wire is closed.
@@ -165,7 +172,7 @@ impl Runner<'_> {
         if !self.wire.is_closed() {
             // Before reading: what waits in the socket of a process that was frozen is too old to act on.
             let silence = now - self.heard_at();
-            if silence >= SILENCE {
+            if silence >= SILENCE + self.wire.grace {
                 return Err(WireError::Silent(silence));
             }
             self.read(cx, now, on_body, after_batch)?;
@@ -215,7 +222,7 @@ impl Runner<'_> {
         if self.wire.unsent_bytes() == 0 && now - self.written_at >= RECENT {
             self.wire.output.borrow_mut().push_empty_frame();
         }
-        self.alarm = seam::sleep_until(next_tick(now).min(self.heard_at() + SILENCE));
+        self.alarm = seam::sleep_until(next_tick(now).min(self.heard_at() + SILENCE + self.wire.grace));
         if Pin::new(&mut self.alarm).poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }

@@ -195,4 +195,6 @@ routes! {
     GET "/cluster" Monitoring cluster::status;
     GET "/cluster/quorum-critical" Monitoring cluster::quorum_critical;
     POST "/cluster/{operation}" Administrator cluster::operate;
+    GET "/standby" Monitoring standby::status;
+    POST "/standby/{operation}" Administrator standby::operate;
 }

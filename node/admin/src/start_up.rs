@@ -61,6 +61,10 @@ impl Definitions {
         if node.await_cluster().await.is_err() {
             return;
         }
+        if let Some(excuse) = node.metadata().site().role.excuse() {
+            tracing::warn!("the configured definitions are not loaded: {excuse}");
+            return node.definitions_loaded(Ok(()));
+        }
         let is_known =
             |(name, value): (&Arc<str>, _)| &**name == DIGEST_PARAMETER && Some(value) == self.digest.as_ref();
         if node.metadata().global_parameters().any(is_known) {

@@ -11,7 +11,7 @@ const FILES: &[(&str, &[u8])] = embedded! {
     "pages/bindings.js" "pages/channels.js" "pages/cluster.js" "pages/connections.js" "pages/definitions.js"
     "pages/exchanges.js" "pages/federation.js" "pages/limits.js" "pages/links.js" "pages/login.js" "pages/messages.js" "pages/overview.js"
     "pages/parameters.js" "pages/permissions.js" "pages/policies.js" "pages/queue.js" "pages/queues.js"
-    "pages/shovels.js" "pages/users.js" "pages/vhosts.js"
+    "pages/shovels.js" "pages/standby.js" "pages/users.js" "pages/vhosts.js"
 };
 
 /// The content type and the content. `path` has no leading slash, and is empty for the page itself.

@@ -16,6 +16,7 @@ import { policies } from "./pages/policies.js";
 import { queue, queueMessages } from "./pages/queue.js";
 import { queues } from "./pages/queues.js";
 import { shovels } from "./pages/shovels.js";
+import { standby } from "./pages/standby.js";
 import { user, users } from "./pages/users.js";
 import { vhost, vhosts } from "./pages/vhosts.js";
 
@@ -45,6 +46,7 @@ export const ROUTES = [
   { path: "queues/*/*", page: queue },
   { path: "queues/*/*/messages", page: queueMessages, isStill: true },
   { path: "cluster", page: cluster, tag: "monitoring", menu: ["Cluster", "cluster"] },
+  { path: "standby", page: standby, tag: "monitoring", menu: ["Standby", "standby"] },
   { path: "users", page: users, tag: "administrator", menu: ["Users", "users", "Admin"] },
   { path: "users/*", page: user, tag: "administrator" },
   { path: "vhosts", page: vhosts, tag: "administrator", menu: ["Virtual hosts", "vhosts", "Admin"] },

@@ -65,8 +65,25 @@ pub struct Config {
     /// The budget for all of the node's journals together.
     pub journal_max_bytes: u64,
     pub cluster: Cluster,
+    pub standby: Standby,
     pub http: Http,
     pub tls: Tls,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standby {
+    pub listeners: Vec<Listener>,
+    /// The host and port of each of the other site's nodes.
+    pub primaries: Vec<(String, u16)>,
+    /// All, if there are none.
+    pub vhosts: Vec<String>,
+    pub secret_file: Option<PathBuf>,
+}
+
+impl Standby {
+    pub fn is_used(&self) -> bool {
+        !self.listeners.is_empty() || !self.primaries.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -274,6 +291,7 @@ impl Default for Config {
                 leader_locator: LeaderLocator::ClientLocal,
                 quorum_group_size: 3,
             },
+            standby: Standby::default(),
             http: Http::default(),
             tls: Tls::default(),
         }
@@ -320,6 +338,7 @@ impl fmt::Debug for Config {
             .field("shards", &self.shards)
             .field("journal_max_bytes", &self.journal_max_bytes)
             .field("cluster", &self.cluster)
+            .field("standby", &self.standby)
             .field("http", &self.http)
             .field("tls", &self.tls)
             .finish_non_exhaustive()

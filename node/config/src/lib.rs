@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use config::{
     AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, ListedNode, Listener, LogLevel,
-    LogOutput, Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule,
+    LogOutput, Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule, Standby,
     TcpOptions,
 };
 pub use node_name::NodeName;

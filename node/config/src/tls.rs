@@ -11,7 +11,8 @@ use crate::http::Endpoint;
 pub struct Tls {
     pub listeners: Vec<Listener>,
     pub between_nodes: bool,
-    /// `ssl_options.*`, if either of the above needs them.
+    pub between_sites: bool,
+    /// `ssl_options.*`, if any of the above needs them.
     pub options: Option<Options>,
     pub handshake_timeout: Duration,
     pub login_from: LoginFrom,
@@ -86,6 +87,7 @@ impl Default for Tls {
         Self {
             listeners: Vec::new(),
             between_nodes: false,
+            between_sites: false,
             options: None,
             handshake_timeout: Duration::from_secs(5),
             login_from: LoginFrom::DistinguishedName,

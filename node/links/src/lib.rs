@@ -28,3 +28,10 @@ pub use uri::{Tls, Uri};
 pub const SHOVEL: &str = "shovel";
 pub const UPSTREAM: &str = "federation-upstream";
 pub const UPSTREAM_SET: &str = "federation-upstream-set";
+
+/// What keeps every shovel and upstream that is defined from running.
+pub fn pauses(metadata: &leveret_broker::metadata::Metadata) -> Vec<leveret_broker::metadata::Provision> {
+    use leveret_broker::metadata::{Annotation, Provision};
+    let links = Planner::default().plan(metadata, &[], false).links.into_keys();
+    links.map(|link| Provision::Link { link: link.key(), annotation: Annotation::Paused(true) }).collect()
+}

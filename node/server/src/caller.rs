@@ -21,7 +21,11 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(shard: &Rc<Shard>) -> Self {
-        let connection = shard.spare_connection_id();
+        Self::numbered(shard, shard.spare_connection_id())
+    }
+
+    /// A queue takes it for the same channel as an earlier one with that number.
+    pub fn numbered(shard: &Rc<Shard>, connection: u64) -> Self {
         let (id, inbox) = (ChannelId { visit: DIRECT, connection, number: 1, incarnation: 0 }, Rc::default());
         shard.callers.borrow_mut().insert(connection, Rc::clone(&inbox));
         Self { shard: Rc::downgrade(shard), id, inbox }
@@ -32,6 +36,10 @@ impl Caller {
             shard.send_to_queue(&shard.view(), queue, self.id, request);
             shard.post();
         }
+    }
+
+    pub fn nudge(&self) {
+        self.inbox.push(Notice::News);
     }
 
     pub async fn next(&self) -> Notice {

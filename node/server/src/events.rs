@@ -6,6 +6,7 @@ use std::rc::Rc;
 use leveret_broker::event::{EXCHANGE, Event};
 use leveret_broker::message::{Message, MessageBlock, Table, Traits, Value};
 use leveret_broker::metadata::Journey;
+use leveret_broker::metadata::Role;
 use leveret_broker::queue::{Notice, Receipt, Request};
 use leveret_engine::seam;
 use leveret_protocols::amqp091::Session;
@@ -27,7 +28,9 @@ pub struct Events {
 impl Shard {
     pub fn announce(self: &Rc<Self>, event: impl FnOnce() -> Event) {
         let (view, events) = (self.view(), &self.events);
-        let Some(vhost) = view.metadata.audited_vhost() else { return };
+        let Some(vhost) = view.metadata.audited_vhost().filter(|_| view.metadata.site().role == Role::Primary) else {
+            return;
+        };
         let is_full = events.unstored_bytes.get() >= MAX_UNSTORED_BYTES;
         if !events.is_dropping.replace(is_full) && is_full {
             tracing::warn!("events are dropped, because the queues that are bound to {EXCHANGE} do not take them");

@@ -4,10 +4,12 @@
 
 mod accept;
 mod alarms;
+pub mod archive;
 mod caller;
 mod connection;
 mod doorway;
 mod events;
+pub mod feed;
 mod forming;
 mod handling;
 mod hosted_metadata;
@@ -19,6 +21,7 @@ mod mesh;
 mod moving_back;
 mod node;
 pub mod operations;
+mod packing;
 mod progress;
 mod proxies;
 mod remote;
@@ -26,6 +29,7 @@ mod replies;
 mod rounds;
 mod settings;
 mod shard;
+pub mod standby;
 mod tally;
 
 pub use doorway::{ClientListener, Doorway, Encrypt, LinkDoorway, PeerDoorway};
@@ -33,4 +37,6 @@ pub use handling::{Afterwards, Browsed, Taken};
 pub use mesh::read_message;
 pub use moving_back::MovedBack;
 pub use node::{Listeners, Node, NodeError};
-pub use settings::{ClusterSettings, FirstStart, LinkSettings, Seed, Settings, TokenAuthority, VERSIONS};
+pub use settings::{
+    ClusterSettings, FirstStart, LinkSettings, Seed, Settings, StandbySettings, TokenAuthority, VERSIONS,
+};

@@ -19,7 +19,7 @@ use crate::hosted_queue::ToQueue;
 use crate::node::{FIRST_SHARD, FoundLog, Identity, Letter, Listeners, Node, NodeError};
 use crate::progress::Step;
 use crate::shard::Shard;
-use crate::{accept, alarms, links, mesh, rounds};
+use crate::{accept, alarms, links, mesh, rounds, standby};
 
 /// A member that finds no majority in this time serves what it safely can with the metadata that it has.
 const ALONE_AFTER: Duration = Duration::from_millis(1500);
@@ -62,6 +62,7 @@ async fn lead(shard: &Rc<Shard>, listeners: Listeners, on_ready: impl FnOnce()) 
         for report in directory.loss_reports() {
             tracing::error!("data has been lost: see {}, and delete it once that is dealt with", report.display());
         }
+        standby::start(shard, listeners.standbys).await;
         progress.take(Step::HasCluster);
         progress.until(|progress| progress.has_definitions.get() || !node.settings.awaits_definitions).await;
         alarms::start(shard.clone());

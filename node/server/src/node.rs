@@ -41,6 +41,7 @@ pub enum NodeError {
 pub struct Listeners {
     pub clients: Vec<ClientListener>,
     pub peers: Option<Box<dyn Listener>>,
+    pub standbys: Vec<Box<dyn Listener>>,
 }
 
 #[derive(Clone, Copy, Default)]

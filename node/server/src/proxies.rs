@@ -106,6 +106,13 @@ impl Proxies {
         }
     }
 
+    /// The queues whose leaders are being sought.
+    pub fn leaderless(&self) -> BTreeSet<QueueId> {
+        let all = self.all.borrow();
+        let sought = all.iter().take_while(|_| self.is_ticking.get()).filter(|(_, visitor)| visitor.visit.is_none());
+        sought.filter(|((_, purpose), _)| *purpose == Purpose::Lead).map(|((queue, _), _)| *queue).collect()
+    }
+
     pub fn peer_up(&self, shard: &Rc<Shard>) {
         self.with_each(shard, |visitor| visitor.visit.is_none(), |visitor| visitor.sought_at = None);
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use futures_channel::oneshot;
 use leveret_broker::access::Principal;
 use leveret_broker::event::Event;
-use leveret_broker::metadata::{Command, Metadata, Provision, QueueId, Vhost};
+use leveret_broker::metadata::{Command, Metadata, Provision, QueueId, SiteChange, Vhost};
 use leveret_broker::queue::{Answer, Request};
 use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam;
@@ -35,6 +35,15 @@ impl Node {
         let (reply, outcome) = oneshot::channel();
         self.tell(move |shard| seam::spawn(async move { drop(reply.send(task(shard).await)) }));
         outcome.await.unwrap_or_else(|_| Err(Code::InternalError.because("the node is stopping")))
+    }
+
+    /// For what only a site that serves may do to messages.
+    async fn run_as_primary<T: Send + 'static, Task: Future<Output = Result<T, Refusal>> + 'static>(
+        &self,
+        task: impl FnOnce(Rc<Shard>) -> Task + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.metadata().site().role.require_primary()?;
+        self.run(task).await
     }
 
     pub fn settings(&self) -> &Settings {
@@ -106,6 +115,11 @@ impl Node {
         self.run(async |shard| Ok(inspection::health(&shard))).await
     }
 
+    /// Why publishers are blocked, if they are.
+    pub async fn alarm(&self) -> Result<Option<&'static str>, Refusal> {
+        self.run(async |shard| Ok(shard.alarms.in_force.get().map(|alarm| alarm.reason()))).await
+    }
+
     pub async fn inspect_node(&self, inquiry: Inquiry) -> Result<Findings, Refusal> {
         self.run(async |shard| Ok(inspection::of_node(shard, inquiry).await)).await
     }
@@ -122,20 +136,38 @@ impl Node {
 
     /// For a request that is answered and leaves nothing behind: a count, a purge or a deletion.
     pub async fn ask_queue(&self, queue: QueueId, request: Request) -> Result<Answer, Refusal> {
-        self.run(async move |shard| Caller::new(&shard).ask(queue, request).await).await
+        self.run_as_primary(async move |shard| Caller::new(&shard).ask(queue, request).await).await
+    }
+
+    /// For a backup or a restore, whatever the site's role. Calls with the same `channel` come from the same one.
+    pub async fn ask_queue_as(&self, channel: u64, queue: QueueId, request: Request) -> Result<Answer, Refusal> {
+        let connection = (channel >> 16) * self.shards() as u64 + FIRST_SHARD as u64;
+        self.run(async move |shard| {
+            let caller = Caller::numbered(&shard, connection);
+            if request == Request::Untap {
+                caller.send(queue, request);
+                return Ok(Answer::Done);
+            }
+            caller.ask(queue, request).await
+        })
+        .await
+    }
+
+    pub async fn change_site(&self, change: SiteChange) -> Result<(), Refusal> {
+        self.run(async |shard| shard.change_site(change).await).await
     }
 
     /// Returns whether it reached any queue, once all of those have stored it.
     pub async fn publish_item(&self, by: Principal, vhost: Vhost, item: Vec<u8>) -> Result<bool, Refusal> {
-        self.run(|shard| handling::publish(shard, by, vhost, item)).await
+        self.run_as_primary(|shard| handling::publish(shard, by, vhost, item)).await
     }
 
     pub async fn get(&self, queue: QueueId, count: u64, afterwards: Afterwards) -> Result<Taken, Refusal> {
-        self.run(move |shard| handling::get(shard, queue, count, afterwards)).await
+        self.run_as_primary(move |shard| handling::get(shard, queue, count, afterwards)).await
     }
 
     pub async fn browse(&self, queue: QueueId, from: u64, count: u64) -> Result<Browsed, Refusal> {
-        self.run(move |shard| handling::browse(shard, queue, from, count)).await
+        self.run_as_primary(move |shard| handling::browse(shard, queue, from, count)).await
     }
 
     pub async fn move_back(
@@ -145,6 +177,6 @@ impl Node {
         queue: QueueId,
         count: u64,
     ) -> Result<MovedBack, Refusal> {
-        self.run(move |shard| moving_back::move_back(shard, by, vhost, queue, count)).await
+        self.run_as_primary(move |shard| moving_back::move_back(shard, by, vhost, queue, count)).await
     }
 }

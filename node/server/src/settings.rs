@@ -103,12 +103,36 @@ pub struct LinkSettings {
 }
 
 #[derive(Clone)]
+pub struct StandbySettings {
+    /// With any, a new cluster begins as a standby.
+    pub primaries: Vec<Address>,
+    pub is_listening: bool,
+    /// Those that a standby copies, or all if there are none.
+    pub vhosts: Vec<Name>,
+    pub secrets: Arc<dyn Fn() -> Vec<Secret> + Send + Sync>,
+    pub doorway: Option<Arc<dyn PeerDoorway>>,
+}
+
+impl Default for StandbySettings {
+    fn default() -> Self {
+        Self {
+            primaries: Vec::new(),
+            is_listening: false,
+            vhosts: Vec::new(),
+            secrets: Arc::new(Vec::new),
+            doorway: None,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Settings {
     pub data_directory: PathBuf,
     pub amqp: amqp091::Settings,
     pub first_start: FirstStart,
     pub cluster: ClusterSettings,
     pub links: LinkSettings,
+    pub standby: StandbySettings,
     pub tokens: Option<Arc<dyn TokenAuthority>>,
     /// It serves no client until it hears that the configured definitions are loaded.
     pub awaits_definitions: bool,

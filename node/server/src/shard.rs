@@ -25,6 +25,7 @@ use crate::progress::Progress;
 use crate::proxies::Proxies;
 use crate::replies::Requesters;
 use crate::rounds::Rounds;
+use crate::standby::Sites;
 use crate::tally::Tally;
 
 pub struct Shard {
@@ -42,6 +43,7 @@ pub struct Shard {
     pub callers: Callers,
     pub events: Events,
     pub links: Links,
+    pub sites: Sites,
     pub tally: RefCell<Tally>,
     pub started_at: Instant,
     pub metadata: MetadataDesk,
@@ -69,6 +71,7 @@ impl Shard {
             callers: Callers::default(),
             events: Events::default(),
             links: Links::default(),
+            sites: Sites::default(),
             tally: RefCell::default(),
             started_at: seam::now(),
             metadata: MetadataDesk::default(),

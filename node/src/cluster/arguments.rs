@@ -5,6 +5,7 @@ use leveret_config::{DEFAULT_PEER_PORT, NodeName};
 use leveret_engine::peer::Address;
 use leveret_server::operations::QueueName;
 
+use crate::consent::Consent;
 use crate::control::Target;
 
 #[derive(Args)]
@@ -93,13 +94,6 @@ pub enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-}
-
-#[derive(Args)]
-pub struct Consent {
-    /// Go ahead without asking; without this or a terminal, only the plan is printed
-    #[arg(long)]
-    pub yes: bool,
 }
 
 #[derive(Args)]

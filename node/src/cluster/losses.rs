@@ -1,15 +1,14 @@
 //! The commands that can lose something. Each gets a plan, says what is at stake, and asks.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use leveret_engine::peer::Address;
 use leveret_server::operations::{Forcing, Operation, Outcome, QueueName, Removal};
-use serde::Serialize;
 
-use super::arguments::Consent;
-use super::output::{Output, UNEXPECTED, complain, write_line, write_queues};
+use super::output::{Output, UNEXPECTED, write_line, write_queues};
+use crate::consent::{Consent, plan_and_do};
 use crate::control::Client;
 
 const SET_ASIDE: &str = "a `set-aside-*` folder in its data directory";
@@ -95,38 +94,4 @@ fn write_forcing(out: &mut dyn Write, forcing: &Forcing) -> io::Result<()> {
         writeln!(out, "Messages kept: {kept_messages}. Messages lost to damage: {damaged_messages}.")?;
     }
     forgotten.iter().try_for_each(|removal| write_forgetting(out, removal))
-}
-
-/// `ask` is told whether the operation is confirmed.
-fn plan_and_do<T: Serialize>(
-    consent: &Consent,
-    output: &Output,
-    ask: impl Fn(bool) -> anyhow::Result<T>,
-    write: impl Fn(&mut dyn Write, &T) -> io::Result<()>,
-) -> anyhow::Result<ExitCode> {
-    let plan = ask(false)?;
-    if !consent.yes {
-        if !io::stdin().is_terminal() {
-            output.print(&plan, |out| write(out, &plan))?;
-            complain("nothing was changed, since there is no terminal to ask on; pass --yes to go ahead");
-            return Ok(ExitCode::FAILURE);
-        }
-        // Beside the question, wherever standard output goes.
-        write(&mut io::stderr(), &plan)?;
-        if !is_agreed()? {
-            output.print(&plan, |_| Ok(()))?;
-            complain("nothing was changed");
-            return Ok(ExitCode::FAILURE);
-        }
-    }
-    let outcome = ask(true)?;
-    output.print(&outcome, |out| write(out, &outcome))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn is_agreed() -> io::Result<bool> {
-    let mut answer = String::new();
-    write!(io::stderr(), "Go ahead? [y/N] ")?;
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

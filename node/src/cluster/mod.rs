@@ -22,10 +22,7 @@ const CRITICAL: u8 = 69;
 
 pub fn run(Options { command, target, json }: Options) -> ExitCode {
     let output = Output { is_json: json };
-    target.find(None).and_then(|client| carry_out(command, &client, &output)).unwrap_or_else(|error| {
-        output.fail(&error);
-        ExitCode::FAILURE
-    })
+    output.finish(target.find(None).and_then(|client| carry_out(command, &client, &output)))
 }
 
 fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Result<ExitCode> {

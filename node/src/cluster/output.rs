@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
 use leveret_server::operations::QueueName;
 use serde::Serialize;
@@ -31,6 +32,13 @@ impl Output {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written,
         }
+    }
+
+    pub fn finish(&self, outcome: anyhow::Result<ExitCode>) -> ExitCode {
+        outcome.unwrap_or_else(|error| {
+            self.fail(&error);
+            ExitCode::FAILURE
+        })
     }
 
     pub fn fail(&self, error: &anyhow::Error) {

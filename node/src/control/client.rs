@@ -1,6 +1,7 @@
 //! The command's end.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::thread;
@@ -104,6 +105,28 @@ impl Client {
         }
     }
 
+    /// The rest of what it returns is the backup.
+    pub fn back_up(&self) -> anyhow::Result<impl Read + use<>> {
+        let stream = self.connect()?;
+        protocol::send(&stream, &Request::Backup)?;
+        let mut source = BufReader::new(stream);
+        receive(&mut source).map(|_| source)
+    }
+
+    pub fn restore(&self, files: usize, send: impl FnOnce(&UnixStream) -> io::Result<()>) -> anyhow::Result<()> {
+        let stream = self.connect()?;
+        self.exchange(&stream, &Request::Restore { files }, None)?;
+        // A node that cannot go on hangs up, and its reason is still there to be read.
+        let sent = send(&stream).and_then(|()| stream.shutdown(Shutdown::Write));
+        let unsent = sent.err().filter(|error| {
+            !matches!(
+                error.kind(),
+                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset | io::ErrorKind::NotConnected
+            )
+        });
+        unsent.map_or_else(|| receive(&mut BufReader::new(&stream)).map(drop), |error| Err(error.into()))
+    }
+
     pub fn await_restart(&self) -> anyhow::Result<()> {
         let (began, mut heard_at) = (Instant::now(), Instant::now());
         while began.elapsed() < RESTART_PATIENCE {
@@ -128,20 +151,12 @@ impl Client {
     }
 
     fn exchange(&self, stream: &UnixStream, request: &Request, patience: Option<Duration>) -> anyhow::Result<Response> {
-        let (patience, mut line) = (self.patience.or(patience), Vec::new());
+        let patience = self.patience.or(patience);
         stream.set_read_timeout(patience)?;
         stream.set_write_timeout(patience)?;
         // A node that refuses a request hangs up without reading it all, and its reason is still there to be read.
         let _ = protocol::send(stream, request);
-        match BufReader::new(stream).take(MAX_RESPONSE_BYTES).read_until(b'\n', &mut line) {
-            Ok(_) if line.ends_with(b"\n") => match protocol::decode(&line) {
-                Ok(Response::Error(reason)) | Err(reason) => bail!(reason),
-                Ok(response) => Ok(response),
-            },
-            Ok(length) if length as u64 == MAX_RESPONSE_BYTES => bail!("the answer has over {length} bytes"),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => bail!(Silence::TimedOut),
-            _ => bail!(Silence::NotRunning("the node stopped before it answered".to_owned())),
-        }
+        receive(&mut BufReader::new(stream))
     }
 
     pub(super) fn connect(&self) -> anyhow::Result<UnixStream> {
@@ -156,5 +171,18 @@ impl Client {
             }
             _ => anyhow!("cannot open {}: {cause}", socket.display()),
         })
+    }
+}
+
+fn receive(source: &mut impl BufRead) -> anyhow::Result<Response> {
+    let mut line = Vec::new();
+    match source.take(MAX_RESPONSE_BYTES).read_until(b'\n', &mut line) {
+        Ok(_) if line.ends_with(b"\n") => match protocol::decode(&line) {
+            Ok(Response::Error(reason)) | Err(reason) => bail!(reason),
+            Ok(response) => Ok(response),
+        },
+        Ok(length) if length as u64 == MAX_RESPONSE_BYTES => bail!("the answer has over {length} bytes"),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => bail!(Silence::TimedOut),
+        _ => bail!(Silence::NotRunning("the node stopped before it answered".to_owned())),
     }
 }

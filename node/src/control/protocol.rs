@@ -1,4 +1,4 @@
-//! A connection carries one line of JSON each way, and each line names its version.
+//! A connection carries one line of JSON each way, and each line names its version. A backup follows its line as it is.
 
 use std::io::{self, Write};
 
@@ -34,6 +34,12 @@ pub enum Request {
     },
     /// After the response, the connection stays open until the process ends.
     Stop,
+    /// The response is followed by a backup.
+    Backup,
+    /// After the response come the backups, and then a second response.
+    Restore {
+        files: usize,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -37,6 +37,7 @@ impl Controls {
                 self.admin.call("GET", "/api/health/checks/is-in-service", Vec::new());
                 return respond(Response::Done);
             }
+            Request::Backup | Request::Restore { .. } => return respond(Response::Error("that needs a socket".into())),
             Request::Stop => {
                 respond(Response::Done);
                 let _ = self.events.send(Event::StopRequested);

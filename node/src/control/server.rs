@@ -1,6 +1,6 @@
 //! The node's end: a thread that accepts, and one for each client.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,10 +13,13 @@ use super::beacon;
 use super::folder::{SocketFolder, socket_path};
 use super::protocol::{self, MAX_REQUEST_BYTES, Request, Response};
 use super::requests::Controls;
+use crate::backup;
 
 const MAX_CLIENTS: usize = 16;
 /// For the whole of a request to arrive, and for each part of a response to be taken.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+/// For the disk that a backup is on.
+const BULK_PATIENCE: Duration = Duration::from_secs(300);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Removes the socket when it is dropped.
@@ -61,6 +64,17 @@ fn accept(listener: &UnixListener, controls: &Arc<Controls>) {
 
 fn attend(stream: &UnixStream, controls: &Controls) {
     match read_request(stream) {
+        Ok(Request::Backup) => {
+            respond(stream, &Response::Done);
+            let _ = stream.set_write_timeout(Some(BULK_PATIENCE));
+            backup::write(&controls.node, stream);
+        }
+        Ok(Request::Restore { files }) => {
+            respond(stream, &Response::Done);
+            let _ = stream.set_read_timeout(Some(BULK_PATIENCE));
+            let outcome = backup::load(&controls.node, files, BufReader::new(stream));
+            respond(stream, &outcome.map_or_else(|error| Response::Error(format!("{error:#}")), |()| Response::Done));
+        }
         Ok(request) => controls.carry_out(request, |response| respond(stream, &response)),
         Err(reason) => respond(stream, &Response::Error(reason)),
     }

@@ -8,11 +8,13 @@ certificates  a certificate authority
 rabbitmq      a RabbitMQ node, to carry things to and from
 relay         partitions between nodes
 wan           a slow and flaky network between sites
+standby       a primary and its standby
 site          a vhost at one end of a link
 client        the few things that most tests do with pika
 wire          a frame-by-frame client, for what pika hides or refuses to send
 load          publishers and consumers that keep account of every message
 traffic       the same on several nodes at once, where consumers compete and outlive faults
+sequence      one of each, for telling which moment a copy of the queue is of
 crossing      the same on either side of a link, which may repeat messages
 """
 

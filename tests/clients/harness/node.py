@@ -16,6 +16,7 @@ READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for AMQP")
 HTTP_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for the HTTP API")
 METRICS_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for metrics")
 PEER_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for peers")
+SECRET_VARIABLES = ("LEVERET_CLUSTER_", "LEVERET_STANDBY_")
 
 
 def binary() -> Path:
@@ -184,7 +185,7 @@ class Node:
         self._config_file.write_text("\n".join([*listeners[:1], *self.config, *listeners[1:], ""]))
         options = ["--config", str(self._config_file), "--data-dir", str(self.data_dir)]
         # A secret from the shell would have every node listen for peers on the same port.
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("LEVERET_CLUSTER_")}
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(SECRET_VARIABLES)}
         # Files, because a pipe that nobody reads would stall a talkative node.
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._process = subprocess.Popen(

@@ -18,6 +18,8 @@ class Wan:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         self._sockets: set[socket.socket] = set()
+        self.is_down = False  # it hangs up on whoever connects
+        self.carried_bytes = 0
         self._flows = threading.Event()
         self._flows.set()
         in_background(self._accept)
@@ -46,6 +48,8 @@ class Wan:
     def _carry(self, near: socket.socket) -> None:
         with near, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
             self._sockets |= {near, far}
+            if self.is_down:
+                self.cut()
             back = in_background(self._pump, far, near)
             self._pump(near, far)
             back.join()
@@ -55,7 +59,8 @@ class Wan:
         on_its_way: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
         delivery = in_background(self._deliver, on_its_way, outlet)
         with contextlib.suppress(OSError):
-            while data := inlet.recv(1 << 16):
+            while data := inlet.recv(1 << 20):
+                self.carried_bytes += len(data)
                 on_its_way.put((time.monotonic() + self._delay_seconds, data))
         on_its_way.put((0, b""))
         delivery.join()

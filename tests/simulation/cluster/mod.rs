@@ -7,6 +7,7 @@ mod faults;
 mod features;
 mod forming;
 mod links;
+mod standby;
 mod traffic;
 mod upgrades;
 

@@ -21,5 +21,6 @@ pub mod policies;
 mod queue_figures;
 pub mod queues;
 pub mod replicas;
+pub mod standby;
 pub mod users;
 pub mod vhosts;

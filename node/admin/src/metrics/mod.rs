@@ -5,6 +5,7 @@ mod links;
 mod node;
 mod page;
 mod queues;
+mod standby;
 mod topology;
 
 use leveret_broker::Refusal;
@@ -39,6 +40,7 @@ async fn fill(node: &Node, mut page: Page<'_>) -> Result<String, Refusal> {
         connections: wants_each(&clients::FAMILIES).then(Selector::default),
         channels: wants_each(&clients::CHANNEL_FAMILIES),
         links: page.wants_any(&[links::FAMILY]),
+        site: page.is_whole(),
         ..Inquiry::default()
     };
     let (findings, metadata) = (node.inspect_node(inquiry).await?, node.metadata());
@@ -46,6 +48,7 @@ async fn fill(node: &Node, mut page: Page<'_>) -> Result<String, Refusal> {
     clients::write(&mut page, &findings);
     queues::write(&mut page, &metadata, &findings);
     links::write(&mut page, &findings.links);
+    standby::write(&mut page, node.settings(), &metadata, &findings);
     topology::write(&mut page, &metadata);
     Ok(page.into_text())
 }

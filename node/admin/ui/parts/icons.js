@@ -8,6 +8,7 @@ const STROKES = {
   exchanges: "M2 10h15M6 10c4 0 3-6 7-6h4M6 10c4 0 3 6 7 6h4",
   queues: "M2 5h16v10H2zM10 5v10M14 5v10",
   cluster: "M8 2h4v4H8zM2 13h4v4H2zM14 13h4v4h-4zM8.5 6 5 13M11.5 6 15 13M6 15h8",
+  standby: "M2 3h10v9H2zM8 15v2h10V8h-3",
   users: "M10 3a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM4 17c0-6.5 12-6.5 12 0",
   vhosts: "m10 2 7 4v8l-7 4-7-4V6zM3 6l7 4 7-4M10 10v8",
   policies: "m10 2 6.5 2.5V10c0 4-3 6.5-6.5 8-3.5-1.5-6.5-4-6.5-8V4.5zM7.5 10l2 2 3-4",

@@ -63,6 +63,8 @@ export const flags = (names) => Object.entries(names).map(([name, isSet]) => Boo
 
 /** @type {Record<string, Tone>} */
 const STATE_TONES = {
+  primary: "good",
+  superseded: "bad",
   running: "good",
   serving: "good",
   whole: "good",

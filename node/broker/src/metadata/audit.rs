@@ -16,7 +16,7 @@ impl Command {
         match self {
             Self::Change { vhost, change } => change.event(vhost).into_iter().collect(),
             Self::Provide(provisions) => provisions.iter().flat_map(|provision| provision.events(before)).collect(),
-            Self::Found { .. } | Self::Cluster(_) | Self::Disconnected { .. } => Vec::new(),
+            Self::Found { .. } | Self::Cluster(_) | Self::Disconnected { .. } | Self::Site(_) => Vec::new(),
         }
     }
 }

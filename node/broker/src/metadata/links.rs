@@ -14,6 +14,14 @@ pub struct LinkNote {
     pub bookmark: Option<Bookmark>,
 }
 
+impl LinkNote {
+    /// Those that make it, whatever was there before.
+    pub(super) fn annotations(&self) -> Vec<Annotation> {
+        let always = [Annotation::Begun(self.life), Annotation::Paused(self.is_paused)];
+        always.into_iter().chain(self.bookmark.map(Annotation::Bookmark)).collect()
+    }
+}
+
 /// Where a shovel goes on when it starts again, on whichever node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark {
@@ -55,10 +63,7 @@ impl Metadata {
 
     pub(super) fn link_provisions(&self) -> impl Iterator<Item = Provision> {
         self.link_notes.iter().flat_map(|(link, note)| {
-            let annotations = [Annotation::Begun(note.life), Annotation::Paused(note.is_paused)]
-                .into_iter()
-                .chain(note.bookmark.map(Annotation::Bookmark));
-            annotations.map(|annotation| Provision::Link { link: link.clone(), annotation })
+            note.annotations().into_iter().map(|annotation| Provision::Link { link: link.clone(), annotation })
         })
     }
 }

@@ -10,12 +10,14 @@ mod exchange;
 mod intent;
 mod keys;
 mod links;
+mod mirroring;
 mod placement;
 mod policy;
 mod provision;
 mod roster;
 mod routing;
 mod rules;
+mod site;
 mod snapshot;
 mod topic;
 mod vhost;
@@ -35,6 +37,7 @@ pub use definitions::*;
 pub use exchange::Exchange;
 pub use intent::Declaration;
 pub use links::{Annotation, Bookmark, LinkNote};
+pub use mirroring::{Mirror, Scope, covers};
 use placement::Loads;
 pub use placement::Placement;
 pub use policy::{ApplyTo, Author, Federation, Policy};
@@ -42,6 +45,7 @@ pub use provision::{Limit, Provision, VhostProfile};
 pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use routing::{Journey, Origin};
 pub use rules::{DeadLettering, Overflow, Retry, Rules};
+pub use site::{Recency, Role, Site, SiteChange};
 pub use vhost::Vhost;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +69,7 @@ pub enum Command {
     },
     /// All of them, or none.
     Provide(Vec<Provision>),
+    Site(SiteChange),
 }
 
 /// How a cluster begins.
@@ -76,6 +81,8 @@ pub struct Terms {
     pub event_vhost: Name,
     /// There is no first user or vhost, since definitions will bring some.
     pub is_bare: bool,
+    #[serde(default)]
+    pub is_standby: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,6 +151,7 @@ pub enum Effect {
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
     roster: Roster,
+    site: Site,
     loads: Loads,
     /// The last id given to a queue. The metadata's own log is 0.
     last_queue_id: u64,
@@ -282,7 +290,8 @@ impl Metadata {
                 self.roster.members =
                     nodes.into_iter().map(|profile| Member { profile, ..Member::default() }).collect();
                 self.roster.raise_version();
-                let Terms { permissions, event_vhost, is_bare } = *terms;
+                let Terms { permissions, event_vhost, is_bare, is_standby } = *terms;
+                self.site.role = if is_standby { Role::Standby } else { Role::Primary };
                 self.event_vhost = event_vhost;
                 let first = vec![
                     Provision::PutVhost { name: vhost.clone(), profile: Default::default(), default_queue_kind: None },
@@ -299,10 +308,20 @@ impl Metadata {
                 }
             }
             Command::Change { vhost, change } => {
+                self.site.role.require_primary()?;
                 let outcome = self.change(source, &vhost, change, effects)?;
                 return self.govern_where_due(source, effects).map(|()| outcome);
             }
-            Command::Provide(provisions) => self.provide_all(source, provisions, effects)?,
+            Command::Provide(provisions) => {
+                // A link that stops for a handover says how far it has come.
+                let is_bookmark =
+                    |it: &Provision| matches!(it, Provision::Link { annotation: Annotation::Bookmark(_), .. });
+                if !(matches!(self.site.role, Role::Sealed { .. }) && provisions.iter().all(is_bookmark)) {
+                    self.site.role.require_primary()?;
+                }
+                self.provide_all(source, provisions, effects)?;
+            }
+            Command::Site(change) => self.change_site(source, change, effects)?,
         }
         Ok(Outcome::Applied)
     }
@@ -314,7 +333,7 @@ impl Metadata {
         change: Change,
         effects: &mut Vec<Effect>,
     ) -> Result<Outcome, Refusal> {
-        let queue_limit = self.limit(Limit::VhostQueues, vhost_name);
+        let queue_limit = self.limit(Limit::VhostQueues, vhost_name).filter(|_| self.site.role == Role::Primary);
         let vhost = self.vhost_mut(vhost_name)?;
         match change {
             Change::DeclareQueue(queue) if vhost.queues.contains_key(&queue.name) => return Ok(Outcome::QueueExists),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Author, Binding, ExchangeDefinition, Metadata, Policy, Provision, QueueDefinition, QueueId, QueueKind, Roster,
-    Source, User, Vhost, VhostProfile,
+    Site, Source, User, Vhost, VhostProfile,
 };
 use crate::access::Permissions;
 use crate::{Name, Refusal, Unreadable, from_cbor, to_cbor};
@@ -23,6 +23,8 @@ struct Snapshot {
     event_vhost: Name,
     /// Permissions, limits, parameters, links' notes and the name. Without the list, every user may do everything.
     provisions: Option<Vec<Provision>>,
+    #[serde(default)]
+    site: Site,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +57,16 @@ impl Metadata {
         let set_aside = self.set_aside.iter().copied().collect();
         let (roster, last_queue_id, event_vhost) = (self.roster.clone(), self.last_queue_id, self.event_vhost.clone());
         let provisions = Some(self.provisions());
-        to_cbor(&Snapshot { roster, last_queue_id, set_aside, users, vhosts, event_vhost, provisions })
+        to_cbor(&Snapshot {
+            roster,
+            last_queue_id,
+            set_aside,
+            users,
+            vhosts,
+            event_vhost,
+            provisions,
+            site: self.site.clone(),
+        })
     }
 
     fn provisions(&self) -> Vec<Provision> {
@@ -96,11 +107,11 @@ impl Metadata {
         if snapshot.is_empty() {
             return Ok(Self::default());
         }
-        let Snapshot { roster, last_queue_id, set_aside, users, vhosts, event_vhost, provisions } =
+        let Snapshot { roster, last_queue_id, set_aside, users, vhosts, event_vhost, provisions, site } =
             from_cbor(snapshot)?;
         let users = users.into_iter().map(|user| (user.name.clone(), user)).collect();
         let set_aside = set_aside.into_iter().collect();
-        let mut metadata = Self { roster, last_queue_id, set_aside, users, event_vhost, ..Self::default() };
+        let mut metadata = Self { roster, last_queue_id, set_aside, users, event_vhost, site, ..Self::default() };
         let restored = vhosts.into_iter().try_for_each(|vhost| metadata.restore_vhost(vhost));
         let restored = restored.and_then(|()| {
             let provisions = provisions.unwrap_or_else(|| metadata.all_permissions());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::lane::{HIGH, Level, NORMAL};
-use super::{ChannelId, FRAMING_BYTES, Notice, Outbox, Phase, Queue, Receipt, Sender, push_range};
+use super::{ChannelId, FRAMING_BYTES, Mode, Notice, Outbox, Phase, Queue, Receipt, Sender, push_range};
 use crate::message::{Delayed, Form, Message, MessageBlock, Properties, Reason, Traits};
 use crate::metadata::{Overflow, QueueKind};
 use crate::traffic::Counter;
@@ -100,6 +100,7 @@ impl Queue {
     /// Until it is known how full the queue is, or until merging has caught up with delayed messages.
     fn must_hold_publishes(&self) -> bool {
         match self.phase {
+            _ if self.mode != Mode::Active => self.mode == Mode::Copying || self.lead.is_closed,
             Phase::Gathering => self.refuses_when_full(),
             Phase::Serving => self.refuses_when_full() && self.is_being_weighed() || self.lead.delays.is_crowded(),
             _ => false,

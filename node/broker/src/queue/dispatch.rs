@@ -1,7 +1,7 @@
 //! Handing messages to gets and consumers, and the order of a leader's other work.
 
 use super::lane::RETRIED;
-use super::{Answer, ChannelId, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
+use super::{Answer, ChannelId, Mode, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
 
 /// Competing consumers take turns message by message until the backlog is this deep for each of them.
 const DEPTH_PER_EXTRA_MESSAGE: u64 = 64;
@@ -14,12 +14,19 @@ impl Queue {
     pub fn dispatch(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         self.now_ms = turn.now_ms;
         let earlier = outbox.len();
-        if self.stream.is_some() {
-            self.dispatch_stream(turn, outbox)
-        } else {
-            self.dispatch_queue(turn, outbox)
+        if self.is_leading() {
+            self.open_era(turn.origin.random);
+        }
+        match self.mode {
+            Mode::Active if self.stream.is_some() => self.dispatch_stream(turn, outbox),
+            Mode::Active => self.dispatch_queue(turn, outbox),
+            Mode::Frozen | Mode::Copying => {
+                self.lead.pending.after_releases.append(&mut self.lead.pending.after_letters)
+            }
         }
         let _ = self.serve_browses(turn, outbox);
+        self.serve_taps(turn, outbox);
+        self.report_positions(turn.shelf, outbox);
         self.count_deliveries(&outbox[earlier..]);
         self.report_demand(outbox);
     }

@@ -81,6 +81,13 @@ impl<K: Copy + Ord> Groups<K> {
         self.change_each(|numbers| *numbers &= kept);
     }
 
+    pub fn take_below(&mut self, end: u64) -> Self {
+        let mut taken = self.clone();
+        taken.change_each(|numbers| _ = numbers.remove_range(end..));
+        self.change_each(|numbers| _ = numbers.remove_range(..end));
+        taken
+    }
+
     /// For sets that were built number by number, and are mostly stretches.
     pub fn compress(&mut self) {
         self.change_each(|numbers| _ = numbers.optimize());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::eras::Eras;
 use super::groups::Groups;
 use super::lane::Level;
 use super::senders::{Refusals, Serials};
@@ -56,6 +57,15 @@ pub struct Ledger {
     pub trimmed_end: u64,
     #[serde(skip_serializing_if = "Sizes::is_empty")]
     pub sizes: Sizes,
+    /// In an entry, all of them or none.
+    #[serde(skip_serializing_if = "Eras::is_empty")]
+    pub eras: Eras,
+    /// In a copy's entry: this is all that its original has, and replaces what the copy had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_whole: bool,
+    /// Its last era is another site's, where it may have gone on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
 }
 
 impl Ledger {
@@ -64,6 +74,14 @@ impl Ledger {
     }
 
     pub fn apply(&mut self, changes: &Self, released: &Numbers) {
+        if changes.is_whole {
+            let Self { serials, refusals, .. } = std::mem::take(self);
+            (self.serials, self.refusals) = (serials, refusals);
+        }
+        if !changes.eras.is_empty() {
+            (self.eras, self.is_copy) = (changes.eras.clone(), false);
+        }
+        self.is_copy |= changes.is_copy;
         self.horizons.extend(&changes.horizons);
         self.serials.extend(&changes.serials);
         self.refusals.extend(&changes.refusals);
@@ -83,6 +101,25 @@ impl Ledger {
         self.dead.remove(released);
         self.runs.remove(released);
         self.last_due_ms.retain(|run, _| self.runs.has(*run));
+    }
+
+    /// What a copy whose numbers come to `end` is told. Who published and how far deliveries came are not for it.
+    pub fn take_below(&mut self, end: u64) -> Self {
+        let (later_extents, last_due_ms) = (self.extents.split_off(&end), self.last_due_ms.clone());
+        let taken = Self {
+            levels: self.levels.take_below(end),
+            returns: self.returns.take_below(end),
+            dead: self.dead.take_below(end),
+            runs: self.runs.take_below(end),
+            last_due_ms,
+            expiring_end: std::mem::take(&mut self.expiring_end),
+            extents: std::mem::replace(&mut self.extents, later_extents),
+            trimmed_end: std::mem::take(&mut self.trimmed_end),
+            sizes: self.sizes.take_below(end),
+            ..Self::default()
+        };
+        self.last_due_ms.retain(|run, _| self.runs.has(*run));
+        taken
     }
 
     /// Transient messages go with a restart, and no entry says so.

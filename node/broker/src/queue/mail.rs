@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::{Kinship, Position, Shipment};
 use crate::message::{MessageBlock, Messages};
 use crate::metadata::{Outcome, QueueId};
 use crate::{Name, Refusal};
@@ -106,7 +107,7 @@ pub enum Allowance {
     Unlimited,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// Answered by [`Notice::Stored`] or [`Notice::Full`] with the same receipt.
     Publish {
@@ -147,6 +148,21 @@ pub enum Request {
     PutBack,
     /// Asks for [`Notice::Demand`], now and at each change, until the channel detaches or is severed.
     WatchDemand,
+    /// Asks for [`Notice::News`] whenever a [`Request::Ship`] is due, until the channel detaches or is severed.
+    WatchChanges,
+    /// Begins shipping to a copy that has this. The tap lasts as long as the channel, the visit and the lead.
+    Tap(Box<Position>),
+    Ship,
+    /// Ends the tap and the watch, and has no answer.
+    Untap,
+    /// These two are for the copy.
+    Position,
+    Copy(Box<Shipment>),
+    /// Answered once an entry has been committed, which only the true leader can do.
+    Commit {
+        /// A frozen queue then takes no more publishes.
+        is_last: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,7 +186,7 @@ impl Parcel {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     Stored(Receipt),
     /// Stored, but for the messages at these positions, which a length limit has refused.
@@ -193,10 +209,11 @@ pub enum Notice {
     Answer(Answer),
     /// Whether consumers of priority 0 or more could take more messages than are ready.
     Demand(bool),
+    News,
 }
 
 /// Ends the one request that a channel is waiting on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     /// With its rank among the consumers.
@@ -218,6 +235,10 @@ pub enum Answer {
     Changed(Outcome),
     Refused(Refusal),
     Browsed(Option<Parcel>),
+    Tapped(Kinship),
+    /// `None` if the channel has no tap.
+    Shipped(Option<Box<Shipment>>),
+    Position(Box<Position>),
 }
 
 impl Request {
@@ -233,6 +254,13 @@ impl Request {
                 | Self::Browse { .. }
                 | Self::PutBack
                 | Self::WatchDemand
+                | Self::WatchChanges
+                | Self::Tap(_)
+                | Self::Ship
+                | Self::Position
+                | Self::Copy(_)
+                | Self::Commit { .. }
+                | Self::Untap
         )
     }
 
@@ -240,7 +268,12 @@ impl Request {
     pub fn answer_if_gone(self) -> Option<Notice> {
         match self {
             Self::Publish { receipt, .. } => Some(Notice::Stored(receipt)),
-            Self::Settle(..) | Self::Drained(..) | Self::Allow(..) | Self::AwaitSettled | Self::Heard(_) => None,
+            Self::Settle(..)
+            | Self::Drained(..)
+            | Self::Allow(..)
+            | Self::AwaitSettled
+            | Self::Heard(_)
+            | Self::Untap => None,
             _ => Some(Notice::Answer(Answer::Gone)),
         }
     }

@@ -12,9 +12,11 @@ mod admission;
 mod chores;
 mod consumers;
 mod contents;
+mod copying;
 mod delays;
 mod dispatch;
 mod draft;
+mod eras;
 mod forwarder;
 mod groups;
 mod horizon;
@@ -30,9 +32,11 @@ mod returns;
 mod run;
 mod scale;
 mod senders;
+mod shipment;
 mod showing;
 mod sizes;
 mod stream;
+mod tap;
 mod turn;
 mod visit;
 
@@ -49,6 +53,7 @@ use crate::{Name, Numbers, Unreadable, to_cbor};
 use admission::Unproposed;
 use consumers::Consumers;
 use contents::Contents;
+pub use copying::Mode;
 use delays::Delays;
 use draft::Draft;
 use forwarder::Forwarder;
@@ -61,10 +66,12 @@ pub use proposal::Proposal;
 pub use proxy::Proxy;
 use reader::Reader;
 use senders::{Refusals, Serials};
+pub use shipment::{Kinship, Position, SHIPMENT_BYTES, Shipment};
 use showing::Browse;
 pub use showing::{Depth, Figures};
 pub use sizes::Sizes;
 use stream::{Search, Stream};
+use tap::Tap;
 use turn::Wait;
 pub use turn::{Shelf, Turn};
 pub use visit::*;
@@ -91,6 +98,12 @@ struct Pending {
     browses: VecDeque<Browse>,
     /// With what each was last told of the demand.
     watchers: BTreeMap<ChannelId, Option<bool>>,
+    positions: VecDeque<ChannelId>,
+    copies: VecDeque<(ChannelId, Shipment)>,
+    tappings: VecDeque<(ChannelId, Position)>,
+    taps: BTreeMap<ChannelId, Tap>,
+    /// With whether each has been told that its tap has more.
+    listeners: BTreeMap<ChannelId, bool>,
     /// Of every publish taken, whether committed or not.
     serials: Serials,
     refusals: Refusals,
@@ -103,6 +116,21 @@ struct Pending {
     after_deletion: Outbox,
     /// Requests that wait for the phase to end.
     postponed: Vec<(ChannelId, Request)>,
+}
+
+impl Pending {
+    /// Drops what these channels wait for.
+    fn forget(&mut self, has_gone: impl Fn(&ChannelId) -> bool) {
+        self.gets.retain(|channel| !has_gone(channel));
+        self.watchers.retain(|channel, _| !has_gone(channel));
+        self.browses.retain(|browse| !has_gone(&browse.channel));
+        self.postponed.retain(|(channel, _)| !has_gone(channel));
+        self.positions.retain(|channel| !has_gone(channel));
+        self.copies.retain(|(channel, _)| !has_gone(channel));
+        self.tappings.retain(|(channel, _)| !has_gone(channel));
+        self.taps.retain(|channel, _| !has_gone(channel));
+        self.listeners.retain(|channel, _| !has_gone(channel));
+    }
 }
 
 /// What a leader knows ahead of the ledger, and drops when its lead ends.
@@ -128,6 +156,9 @@ struct Lead {
     last_extent: Option<(u64, Extent)>,
     trimmed_end: u64,
     was_forced: bool,
+    era: Option<u64>,
+    /// Another site is about to take over from what is committed.
+    is_closed: bool,
     /// The mean size of the last messages proposed, and whether that went to the log.
     last_size: Option<(f64, bool)>,
     /// Whose request has doomed it.
@@ -139,6 +170,7 @@ pub struct Queue {
     definition: Arc<QueueDefinition>,
     rules: Rules,
     phase: Phase,
+    mode: Mode,
     ledger: Ledger,
     last_batch: Range<u64>,
     stream: Option<Stream>,
@@ -163,6 +195,7 @@ impl Queue {
         Ok(Self {
             vhost,
             phase: Phase::Following,
+            mode: Mode::Active,
             ledger: Ledger::decode(snapshot)?,
             last_batch: 0..0,
             stream: (definition.kind == QueueKind::Stream).then(Stream::default),
@@ -276,7 +309,8 @@ impl Queue {
 
     /// Whether new messages are likely to be read soon.
     pub fn reads_its_messages(&self) -> bool {
-        self.has_readers() || self.lead.contents.scale.is_some() || !self.lead.delays.is_empty()
+        let lead = &self.lead;
+        self.has_readers() || lead.contents.scale.is_some() || !lead.delays.is_empty() || !lead.pending.taps.is_empty()
     }
 
     /// Stops delivering. The next proposal pulls the horizons back to what was really delivered.

@@ -9,7 +9,7 @@ use super::groups::numbers_in;
 use super::lane::NORMAL;
 use super::ledger::Ledger;
 use super::sizes::mean_body_bytes;
-use super::{Outbox, Phase, Queue};
+use super::{Mode, Outbox, Phase, Queue};
 use crate::message::MessageBlock;
 use crate::{Numbers, Unreadable, to_cbor};
 
@@ -19,13 +19,18 @@ pub struct Proposal {
     pub blocks: Vec<MessageBlock>,
     pub released: Numbers,
     pub command: Bytes,
+    /// The numbers that it takes, which may lie past some that nothing took.
+    pub items: Range<u64>,
+    /// The first number and the time of each block, if they are copies.
+    pub origins: Vec<(u64, u64)>,
 }
 
 /// A proposal that is not committed yet.
+#[derive(Default)]
 pub struct InFlight {
     /// What to say once it is.
     pub notices: Outbox,
-    changes: Ledger,
+    pub changes: Ledger,
     pub load: Load,
     pub bytes: usize,
     pub moved: Numbers,
@@ -37,6 +42,9 @@ impl Queue {
     /// What has happened since the last proposal, if some of it cannot wait. Settlements alone make an entry
     /// only when they are `overdue`, and new messages wait while the disk has no room for them.
     pub fn proposal(&mut self, overdue: bool, has_room: bool, outbox: &mut Outbox) -> Option<Proposal> {
+        if let Some(copy) = self.copy_proposal(has_room, outbox) {
+            return Some(copy);
+        }
         let mut notices = if has_room { self.admit() } else { Outbox::new() };
         let has_moved_horizons = self.move_horizons();
         let (pending, draft) = (&mut self.lead.pending, &mut self.lead.draft);
@@ -76,7 +84,7 @@ impl Queue {
         self.lead.returns.remove(&released);
         pending.refusals.extend(&changes.refusals);
         pending.in_flight.push_back(InFlight { notices, changes, load, bytes, moved, is_purged: false });
-        Some(Proposal { blocks, released, command })
+        Some(Proposal { blocks, released, command, items: numbers, origins: Vec::new() })
     }
 
     fn move_horizons(&mut self) -> bool {
@@ -88,6 +96,7 @@ impl Queue {
         }
         for (level, lane) in &mut contents.lanes {
             let horizon = match self.phase {
+                _ if self.mode != Mode::Active => None,
                 Phase::Stopping => lane.horizon.pull_back(lane.delivered_end),
                 Phase::Serving if is_read => {
                     let next = lane.ready.min().unwrap_or(self.last_batch.end).max(lane.delivered_end);
@@ -111,6 +120,7 @@ impl Queue {
         if !messages.is_empty() {
             self.last_batch = messages.clone();
         }
+        self.last_batch.end = self.last_batch.end.max(messages.end);
         if let Some(stream) = &mut self.stream {
             stream.readable.insert_range(messages.clone());
             stream.readable -= released;
@@ -126,6 +136,10 @@ impl Queue {
         self.ledger.apply(&changes, released);
         outbox.extend(notices);
         let lead = &mut self.lead;
+        lead.pending.taps.values_mut().for_each(|tap| tap.note(&messages, &changes, released));
+        if self.mode == Mode::Copying {
+            return Ok(());
+        }
         changes.horizons.iter().for_each(|(level, horizon)| lead.contents.lane(*level).horizon.commit(*horizon));
         if self.stream.is_none() && !messages.is_empty() {
             let mut new = numbers_in(messages);
@@ -148,7 +162,7 @@ impl Queue {
     }
 
     pub fn has_unproposed_messages(&self) -> bool {
-        !self.lead.pending.unproposed.is_empty()
+        !self.lead.pending.unproposed.is_empty() || !self.lead.pending.copies.is_empty()
     }
 
     pub fn has_proposals_in_flight(&self) -> bool {

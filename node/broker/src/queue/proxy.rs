@@ -2,7 +2,7 @@
 //!
 //! It keeps all that a new leader must be told, so that the channels see only a pause. Its host finds the leader.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{
     Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Receipt, Request, Sender, Settlement, ToHost,
@@ -45,7 +45,8 @@ pub struct Proxy {
     channels: BTreeMap<ChannelId, Business>,
     /// The request that each channel waits on.
     asks: BTreeMap<ChannelId, Request>,
-    watchers: BTreeSet<ChannelId>,
+    /// With the request that each watches by.
+    watchers: BTreeMap<ChannelId, Request>,
     /// Settlements that [`Notice::Settled`] will vouch for, and those made since that was asked for.
     removed: Numbers,
     removed_since: Numbers,
@@ -102,7 +103,8 @@ impl Proxy {
                 });
             }
             Request::Allow(id, allowance) => self.update(from, *id, |consumer| consumer.allow(*allowance)),
-            Request::WatchDemand => _ = self.watchers.insert(from),
+            Request::WatchDemand | Request::WatchChanges => _ = self.watchers.insert(from, request.clone()),
+            Request::Untap => _ = (self.watchers.remove(&from), self.asks.remove(&from)),
             ask => {
                 if *ask == Request::Detach {
                     self.channels.remove(&from);
@@ -201,7 +203,7 @@ impl Proxy {
                     }
                 }
             }
-            Notice::Hungry(_) | Notice::Reply(_) | Notice::Demand(_) => {}
+            Notice::Hungry(_) | Notice::Reply(_) | Notice::Demand(_) | Notice::News => {}
             Notice::Recalled(id) => {
                 self.update(to, *id, |consumer| (consumer.allowance, consumer.is_being_recalled) = (Some(0), false));
             }
@@ -238,7 +240,7 @@ impl Proxy {
         self.await_settled(mail);
         self.sent = 0;
         mail.extend(self.asks.iter().map(|(from, ask)| ToHost::Request(*from, ask.clone())));
-        mail.extend(self.watchers.iter().map(|from| ToHost::Request(*from, Request::WatchDemand)));
+        mail.extend(self.watchers.iter().map(|(from, watch)| ToHost::Request(*from, watch.clone())));
     }
 
     /// Between visits nothing is on its way, so a channel can have its allowance back for other queues.
@@ -267,7 +269,7 @@ impl Proxy {
             outbox.extend(business.consumers.into_keys().map(|id| (channel, Notice::Cancelled(id))));
         }
         outbox.extend(
-            std::mem::take(&mut self.watchers).into_iter().map(|channel| (channel, Notice::Severed(self.queue))),
+            std::mem::take(&mut self.watchers).into_keys().map(|channel| (channel, Notice::Severed(self.queue))),
         );
         (self.removed, self.removed_since, self.rejected) = Default::default();
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::returns::Return;
 use super::{
-    Answer, Browse, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Phase, Queue, Request, Sender,
+    Answer, Browse, ChannelId, ConsumerId, Consumption, Holdings, Mode, Notice, Outbox, Phase, Queue, Request, Sender,
     Unproposed,
 };
 use crate::message::Reason;
@@ -24,7 +24,8 @@ impl Queue {
             request,
             Request::Count | Request::Purge | Request::Delete { .. } | Request::Consume(_) | Request::Browse { .. }
         );
-        if self.phase == Phase::Doomed || self.phase == Phase::Gathering && needs_everyone {
+        let is_unready = self.phase == Phase::Gathering || self.mode == Mode::Copying;
+        if self.phase == Phase::Doomed || is_unready && needs_everyone {
             return self.lead.pending.postponed.push((from, request));
         }
         if matches!(request, Request::Count | Request::Get | Request::Consume(_)) {
@@ -73,6 +74,17 @@ impl Queue {
                 answer(Answer::Done);
             }
             Request::WatchDemand => _ = self.lead.pending.watchers.insert(from, None),
+            Request::WatchChanges => _ = self.lead.pending.listeners.insert(from, false),
+            Request::Tap(copy) => self.lead.pending.tappings.push_back((from, *copy)),
+            Request::Ship => self.ask_to_ship(from, outbox),
+            Request::Untap => self.lead.pending.forget(|channel| *channel == from),
+            Request::Position => self.lead.pending.positions.push_back(from),
+            Request::Copy(shipment) => self.lead.pending.copies.push_back((from, *shipment)),
+            Request::Commit { is_last } => {
+                self.lead.is_closed |= is_last && self.mode == Mode::Frozen;
+                self.lead.draft.must_log_changes = true;
+                self.lead.pending.after_releases.push((from, Notice::Answer(Answer::Done)));
+            }
             Request::Purge => {
                 self.lead.pending.after_releases.push((from, Notice::Answer(self.count())));
                 self.purge();
@@ -86,10 +98,7 @@ impl Queue {
                 Err(refusal) => answer(Answer::Refused(refusal)),
             },
             Request::Detach => {
-                self.lead.pending.gets.retain(|channel| *channel != from);
-                self.lead.pending.watchers.remove(&from);
-                self.lead.pending.browses.retain(|browse| browse.channel != from);
-                self.lead.pending.postponed.retain(|(channel, _)| *channel != from);
+                self.lead.pending.forget(|channel| *channel == from);
                 let held = self.lead.contents.take_held(from..=from);
                 self.take_back(held, Return::Failed);
                 self.remove_consumers(from, None);
@@ -149,10 +158,7 @@ impl Queue {
     /// Requeues what its channels hold, with no count against it. They may well come back, so an auto-delete queue is only orphaned.
     pub fn end_visit(&mut self, visit: u32) {
         let sender = self.visits.remove(&visit);
-        self.lead.pending.gets.retain(|channel| channel.visit != visit);
-        self.lead.pending.watchers.retain(|channel, _| channel.visit != visit);
-        self.lead.pending.browses.retain(|browse| browse.channel.visit != visit);
-        self.lead.pending.postponed.retain(|(channel, _)| channel.visit != visit);
+        self.lead.pending.forget(|channel| channel.visit == visit);
         let held = self.lead.contents.take_held(channels_of(visit));
         self.lead.contents.make_ready(held, &self.ledger.levels);
         if self.consumers.remove(channels_of(visit), None) && self.definition.auto_delete {
@@ -196,7 +202,7 @@ impl Queue {
     }
 
     fn is_auto_delete_due(&self) -> bool {
-        self.definition.auto_delete && self.consumers.is_empty()
+        self.definition.auto_delete && self.consumers.is_empty() && self.mode == Mode::Active
     }
 
     fn check_deletable(&self, if_unused: bool, if_empty: bool) -> Result<(), Refusal> {
@@ -222,7 +228,7 @@ impl Queue {
 
     pub fn abandon(&mut self) {
         self.absent.clear();
-        if self.is_orphaned && self.phase == Phase::Serving {
+        if self.is_orphaned && self.phase == Phase::Serving && self.mode == Mode::Active {
             self.phase = Phase::Doomed;
         }
     }
@@ -263,8 +269,12 @@ impl Queue {
         outbox.extend(self.consumers.keys().map(|(channel, id)| (channel, Notice::Cancelled(id))));
         let asking = pending.gets.into_iter().chain(pending.searches.into_iter().map(|search| search.channel));
         let asking = asking.chain(pending.browses.into_iter().map(|browse| browse.channel));
+        let shipping = pending.taps.into_iter().filter(|(_, tap)| tap.is_asked).map(|(channel, _)| channel);
+        let asking = asking.chain(shipping).chain(pending.tappings.into_iter().map(|(channel, _)| channel));
+        let asking = asking.chain(pending.positions).chain(pending.copies.into_iter().map(|(channel, _)| channel));
         outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));
-        outbox.extend(pending.watchers.into_keys().map(|channel| (channel, Notice::Severed(self.definition.id))));
+        let watching = pending.watchers.into_keys().chain(pending.listeners.into_keys());
+        outbox.extend(watching.map(|channel| (channel, Notice::Severed(self.definition.id))));
         outbox.extend(pending.after_deletion);
         outbox.extend(
             pending.postponed.into_iter().filter_map(|(from, request)| Some((from, request.answer_if_gone()?))),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::groups::numbers_in;
 use super::reader::Reader;
-use super::{Answer, ChannelId, ConsumerId, DIRECT, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
+use super::{Answer, ChannelId, ConsumerId, DIRECT, Mode, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
 use crate::Numbers;
 use crate::traffic::{Counter, Flow};
 
@@ -63,7 +63,7 @@ impl Queue {
         let measure = |(count, bytes), numbers: &Numbers| (count + numbers.len(), bytes + ledger.sizes.weigh(numbers));
         (depth.ready, depth.ready_bytes) = match &self.stream {
             Some(stream) => measure((0, 0), &stream.readable),
-            None if self.phase == Phase::Following => {
+            None if self.phase == Phase::Following || self.mode == Mode::Copying => {
                 let (count, end) = (live.saturating_sub(depth.delayed + depth.dead), self.last_batch.end);
                 measure((0, 0), &numbers_in(end.saturating_sub(count)..end))
             }

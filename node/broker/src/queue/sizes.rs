@@ -45,6 +45,10 @@ impl Sizes {
         later.0.iter().for_each(|(first, mean)| self.push(*first, *mean));
     }
 
+    pub fn take_below(&mut self, end: u64) -> Self {
+        Self(self.0.extract_if(.., |(first, _)| *first < end).collect())
+    }
+
     /// Exact, unless `numbers` has part of a stretch whose messages differ in size.
     pub fn weigh(&self, numbers: &Numbers) -> u64 {
         let (mut bytes, mut left) = (0.0, numbers.len());

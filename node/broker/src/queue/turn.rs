@@ -1,6 +1,7 @@
 //! One dispatch: what the queue sees of the world, how much work it may still do, and what it asks for in return.
 
 use super::{FRAMING_BYTES, Request};
+use crate::Numbers;
 use crate::message::Messages;
 use crate::metadata::{Origin, QueueId, Vhost};
 
@@ -13,6 +14,8 @@ pub trait Shelf {
     fn block(&self, number: u64) -> Option<Messages>;
     /// Whether the disk takes new messages. If not, the host dispatches again once it does.
     fn has_room(&self) -> bool;
+    /// The messages that are committed and not released.
+    fn live(&self) -> Numbers;
 }
 
 /// What some work has to wait for.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use leveret_broker::Numbers;
 use leveret_broker::message::Messages;
-use leveret_broker::metadata::{Change, Metadata, QueueDefinition};
-use leveret_broker::queue::{Notice, Outbox, Proposal, Queue, Request, Shelf, Turn};
+use leveret_broker::metadata::{Change, Metadata, Origin, QueueDefinition};
+use leveret_broker::queue::{Mode, Notice, Outbox, Proposal, Queue, Request, Shelf, Turn};
 use serde::Deserialize;
 
 use crate::metadata::{ORIGIN, VHOST, apply, founded, queue};
@@ -35,6 +35,10 @@ impl Shelf for MemoryLog {
     fn has_room(&self) -> bool {
         true
     }
+
+    fn live(&self) -> Numbers {
+        self.live.clone()
+    }
 }
 
 pub struct HostedQueue {
@@ -42,6 +46,8 @@ pub struct HostedQueue {
     pub log: MemoryLog,
     pub outbox: Outbox,
     pub now_ms: u64,
+    pub mode: Mode,
+    pub origin: Origin,
     /// When the queue wants its next turn.
     pub next_turn_ms: Option<u64>,
     /// The items that [`NEIGHBOUR`] has been sent.
@@ -57,14 +63,26 @@ impl HostedQueue {
         apply(&mut metadata, Change::DeclareQueue(queue(NEIGHBOUR)));
         let queue = Queue::new(VHOST.into(), definition.clone(), &[]).unwrap();
         let (log, outbox, forwarded, uncommitted) = Default::default();
-        let mut host =
-            Self { queue, log, outbox, now_ms: 1, next_turn_ms: None, forwarded, definition, metadata, uncommitted };
+        let mut host = Self {
+            queue,
+            log,
+            outbox,
+            now_ms: 1,
+            next_turn_ms: None,
+            mode: Mode::Active,
+            origin: ORIGIN,
+            forwarded,
+            definition,
+            metadata,
+            uncommitted,
+        };
         host.restart(true);
         host
     }
 
     pub fn take_turn(&mut self, are_settlements_overdue: bool) {
-        let mut turn = Turn::new(&self.log, self.now_ms, self.metadata.vhost(VHOST), ORIGIN);
+        self.queue.turn_to(self.mode, &self.log, &mut self.outbox);
+        let mut turn = Turn::new(&self.log, self.now_ms, self.metadata.vhost(VHOST), self.origin);
         self.queue.dispatch(&mut turn, &mut self.outbox);
         self.next_turn_ms = turn.next_turn_ms;
         for (_, request) in turn.forwarded {
@@ -77,11 +95,13 @@ impl HostedQueue {
 
     /// Commits the oldest proposal, if there is one, and returns its messages' numbers.
     pub fn commit(&mut self) -> Option<Range<u64>> {
-        let Proposal { blocks, released, command } = self.uncommitted.pop_front()?;
+        let Proposal { blocks, released, command, items, origins } = self.uncommitted.pop_front()?;
         let log = &mut self.log;
-        let mut numbers = log.last_batch.end..log.last_batch.end;
+        let (start, mut origins) = (log.last_batch.end.max(items.start), origins.into_iter());
+        let mut numbers = start..start;
         for block in blocks {
-            let messages = Messages { first: numbers.end, time_ms: self.now_ms, block };
+            let (first, time_ms) = origins.next().unwrap_or((numbers.end, self.now_ms));
+            let messages = Messages { first, time_ms, block };
             if messages.block.traits.is_transient {
                 log.transient.insert_range(messages.numbers());
             }
@@ -89,6 +109,8 @@ impl HostedQueue {
             log.last_batch = numbers.clone();
             log.blocks.insert(messages.first, messages);
         }
+        numbers.end = numbers.end.max(items.end);
+        log.last_batch.end = numbers.end;
         log.live.insert_range(numbers.clone());
         log.live -= &released;
         self.queue.apply(Some(&command), numbers.clone(), &released, &mut self.outbox).unwrap();

@@ -2,6 +2,7 @@
 
 mod access;
 mod codecs;
+mod copies;
 mod features;
 mod figures;
 mod hosted_queue;

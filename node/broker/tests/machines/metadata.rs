@@ -153,6 +153,32 @@ proptest! {
     }
 
     #[test]
+    fn a_standby_comes_to_have_the_lasting_definitions_whatever_it_had(
+        own in vec(command(), 0..40),
+        rounds in vec(vec(command(), 0..15), 1..6),
+    ) {
+        let (mut primary, mut former) = (founded(), founded());
+        own.into_iter().for_each(|command| submit(&mut former, command, &mut Vec::new()));
+        let (mut sent, mut received, mut standby) = (Mirror::default(), Mirror::default(), Mirror::of(&former));
+        let mut earlier = None;
+        for commands in rounds {
+            commands.into_iter().for_each(|command| submit(&mut primary, command, &mut Vec::new()));
+            let provisions = sent.follow(&primary, earlier.replace(primary.clone()).as_ref(), &[]).unwrap();
+            received.apply(provisions).unwrap();
+            for provision in standby.clone().follow(received.metadata(), None, &[]).unwrap() {
+                standby.apply(vec![provision]).unwrap();
+            }
+
+            let lasting: Vec<_> = primary.queues().map(|(_, it)| it.unplaced()).filter(|it| it.outlives_restart()).collect();
+            let mut expected = bindings(&primary);
+            expected.retain(|it| !matches!(&it.destination, Destination::Queue(name) if lasting.iter().all(|it| it.name != *name)));
+            let copy = standby.metadata();
+            prop_assert_eq!(copy.queues().map(|(_, it)| it.unplaced()).collect::<Vec<_>>(), lasting);
+            prop_assert_eq!((exchanges(copy), bindings(copy)), (exchanges(&primary), expected));
+        }
+    }
+
+    #[test]
     fn no_binding_dangles_and_an_auto_delete_exchange_goes_exactly_with_its_last(commands in vec(command(), 0..80)) {
         let mut metadata = founded();
         for command in commands {

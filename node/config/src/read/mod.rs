@@ -13,6 +13,7 @@ mod network;
 mod oauth;
 mod protocol;
 mod resources;
+mod standby;
 mod tls;
 
 use crate::Config;
@@ -31,6 +32,7 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     cluster::read(settings, &mut config);
     http::read(settings, &mut config);
     links::read(settings, &mut config);
+    standby::read(settings, &mut config);
     tls::read(settings, &mut config);
     config
 }

@@ -22,16 +22,22 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
 
     let listeners = list_or_none(settings, "listeners.ssl", "listeners.ssl.*", listener).unwrap_or_default();
     let between_nodes = settings.one("cluster_tls", boolean).filter(|setting| setting.value);
+    let mut between_sites = settings.one("standby.tls", boolean).filter(|setting| setting.value);
+    if let Some(setting) = between_sites.take_if(|_| !config.standby.is_used()) {
+        settings.overruled(&setting, super::standby::UNUSED);
+    }
+    let mutual = between_nodes.as_ref().or(between_sites.as_ref());
     settings.one("ssl_options", word(&[("none", ())]));
-    let written = Group::new(settings, "ssl_options").options(between_nodes.is_some());
-    let asker = listeners.first().map(options::place).or(between_nodes.as_ref().map(options::place));
-    tls.options = written.needed_by(settings, asker, "neither `listeners.ssl.*` nor `cluster_tls` is set");
-    if let Some(setting) = &between_nodes
+    let written = Group::new(settings, "ssl_options").options(mutual.is_some());
+    let asker = listeners.first().map(options::place).or(mutual.map(options::place));
+    tls.options =
+        written.needed_by(settings, asker, "none of `listeners.ssl.*`, `cluster_tls` and `standby.tls` is set");
+    if let Some(setting) = mutual
         && tls.options.as_ref().is_some_and(|options| options.authority_file.is_none())
     {
         settings.reject(setting, "needs `ssl_options.cacertfile`, to verify the other nodes with");
     }
-    tls.between_nodes = between_nodes.is_some();
+    (tls.between_nodes, tls.between_sites) = (between_nodes.is_some(), between_sites.is_some());
     for listener in listeners {
         if listener.value.port != 0 && config.listeners.iter().chain(&tls.listeners).any(|it| *it == listener.value) {
             settings.reject(&listener, "repeats the address of another listener");

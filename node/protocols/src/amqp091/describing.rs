@@ -29,6 +29,11 @@ impl Session {
         self.state == State::Running
     }
 
+    /// Whether it may yet send a queue anything.
+    pub fn has_channels_at_work(&self) -> bool {
+        self.is_open() || !self.channels.is_empty()
+    }
+
     pub fn has_token(&self) -> bool {
         self.link.principal.token().is_some()
     }

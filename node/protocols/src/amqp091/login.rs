@@ -120,6 +120,8 @@ impl Session {
     pub(super) fn enter_vhost(&mut self, name: &[u8], cx: &Context<'_>) -> Result<(), Refusal> {
         let link = &mut self.link;
         link.vhost = String::from_utf8_lossy(name).into();
+        // Not as a refusal of access, which many clients take for final.
+        cx.metadata.site().role.excuse().map_or(Ok(()), |excuse| Err(Code::ConnectionForced.because(excuse)))?;
         link.principal.check_vhost(link.vhost(cx)?)?;
         self.seat = Some(cx.census.admit(cx.metadata, &link.principal.name, &link.vhost)?);
         self.has_opened = true;

@@ -50,6 +50,10 @@ impl Shelf for Blocks {
     fn has_room(&self) -> bool {
         true
     }
+
+    fn live(&self) -> Numbers {
+        unreachable!("no session has a queue copied")
+    }
 }
 
 struct HostedQueue {
@@ -222,7 +226,8 @@ impl WiredNode {
 
     fn commit(&mut self, id: QueueId) {
         self.with_queue(id, |queue, outbox| {
-            let (Proposal { blocks, command, released }, start) = (queue.uncommitted.pop_front().unwrap(), queue.end);
+            let (Proposal { blocks, command, released, .. }, start) =
+                (queue.uncommitted.pop_front().unwrap(), queue.end);
             for block in blocks {
                 let first = queue.end;
                 queue.end += u64::from(block.count);

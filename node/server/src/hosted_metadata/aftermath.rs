@@ -2,11 +2,12 @@
 
 use leveret_broker::Name;
 use leveret_broker::event::Event;
-use leveret_broker::metadata::{Command, Effect};
+use leveret_broker::metadata::{Command, Effect, Role};
 
 use super::HostedMetadata;
 use crate::inspection::Selector;
 use crate::node::Letter;
+use crate::shard::Shard;
 
 impl HostedMetadata {
     pub(super) fn events_of(&self, command: &Command) -> Vec<Event> {
@@ -33,10 +34,18 @@ impl HostedMetadata {
             events.extend(queue.filter(|_| is_audited).map(|(vhost, queue)| queue.event(key, vhost)));
         }
         if !events.is_empty() {
-            let announce = move |shard: std::rc::Rc<crate::shard::Shard>| {
+            let announce = move |shard: std::rc::Rc<Shard>| {
                 events.into_iter().for_each(|event| shard.announce(|| event.by(&user)));
             };
             self.letters.push((self.shard.index, Letter::Task(Box::new(announce))));
+        }
+    }
+
+    pub(super) fn follow_role(&self, before: Role) {
+        let role = self.view.metadata.site().role;
+        if role != before {
+            tracing::warn!("{}", role.excuse().unwrap_or("this site is now the primary"));
+            self.shard.broadcast(|| Letter::Task(Box::new(Shard::follow_role)));
         }
     }
 

@@ -45,7 +45,8 @@ impl HostedMetadata {
                 self.shard.node.settings.first_start.clone();
             let password = PasswordHash::new(hashing, (seam::random() as u32).to_le_bytes(), password.as_bytes());
             let (nodes, user) = (founding.founders.clone(), User { name: user.into(), password, tags });
-            let terms = Box::new(Terms { permissions, event_vhost: event_vhost.into(), is_bare });
+            let is_standby = !self.shard.node.settings.standby.primaries.is_empty();
+            let terms = Box::new(Terms { permissions, event_vhost: event_vhost.into(), is_bare, is_standby });
             self.submissions.add_own(Command::Found { nodes, vhost: vhost.into(), user, terms });
         }
         let unknown_logs = self.homes.unclaimed().filter(|id| !metadata.has_issued(*id)).collect();

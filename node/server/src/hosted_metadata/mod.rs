@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_channel::oneshot;
-use leveret_broker::metadata::{Command, Effect, Metadata, Submission};
+use leveret_broker::metadata::{Command, Effect, Metadata, SiteChange, Submission};
 use leveret_broker::queue::Request;
 use leveret_broker::{Code, Name, Refusal, Unreadable};
 use leveret_engine::seam::channel::Inbox;
@@ -48,6 +48,8 @@ pub enum ToMetadata {
     },
     PeerUp(u64),
     PeerDown,
+    /// A primary of this generation has been heard of.
+    Superseded(u64),
 }
 
 /// The metadata as the rest of the first shard reaches it.
@@ -89,6 +91,8 @@ pub struct HostedMetadata {
     spreading: VecDeque<(u64, Instant, Letters)>,
     applied_elsewhere: BTreeMap<u64, u64>,
     membership: membership::Memory,
+    /// It holds for this node from then on, whether or not the cluster can record it.
+    superseded_by: u64,
     timer: Sleep,
 }
 
@@ -130,6 +134,7 @@ impl HostedMetadata {
             spreading: VecDeque::new(),
             applied_elsewhere: BTreeMap::new(),
             membership: Default::default(),
+            superseded_by: 0,
             timer: seam::sleep(Duration::ZERO),
         };
         hosted.homes.match_up(&hosted.metadata.borrow(), &mut hosted.letters);
@@ -177,7 +182,11 @@ impl HostedMetadata {
                     self.shard.tell(node, Message::Applied(self.log.applied_index()));
                     self.group.look_around();
                 }
-                ToMetadata::PeerDown => {}
+                ToMetadata::Superseded(generation) if generation > self.superseded_by => {
+                    (self.superseded_by, self.has_changed) = (generation, true);
+                    self.submissions.add_own(Command::Site(SiteChange::Fence { generation }));
+                }
+                ToMetadata::PeerDown | ToMetadata::Superseded(_) => {}
             }
         }
         if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
@@ -236,11 +245,13 @@ impl HostedMetadata {
         }
         let before = self.view.metadata.clone();
         self.view.metadata = self.metadata.borrow().clone();
+        self.view.metadata.fence(self.superseded_by);
         (self.view.version, self.view.homes) = (self.view.version + 1, self.homes.all.clone());
         let have_peers_changed = self.update_peers();
         self.shard.node.publish(self.view.clone());
         self.shard.links.metadata_changed.wake();
         std::mem::take(&mut self.deletions).iter().for_each(|deletion| self.expel_for(deletion));
+        self.follow_role(before.site().role);
         self.follow_roster(before.roster(), have_peers_changed);
         if !self.view.peers.is_empty() {
             self.log.remember_progress();

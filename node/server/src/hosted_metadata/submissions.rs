@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_channel::oneshot;
-use leveret_broker::metadata::{ClusterChange, Command, Outcome, QueueId, Source, Submission};
+use leveret_broker::metadata::{ClusterChange, Command, Outcome, QueueId, SiteChange, Source, Submission};
 use leveret_broker::queue::{Answer, ChannelId, Notice};
 use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam::{self, Instant};
@@ -56,8 +56,8 @@ struct Pending {
 impl Pending {
     /// What the node itself must record is never given up.
     fn is_persistent(&self) -> bool {
-        use {ClusterChange::Started, Command::*};
-        matches!(self.command, Found { .. } | Disconnected { .. } | Cluster(Started { .. }))
+        use {ClusterChange::Started, Command::*, SiteChange::Fence};
+        matches!(self.command, Found { .. } | Disconnected { .. } | Cluster(Started { .. }) | Site(Fence { .. }))
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 use leveret_broker::message::{Form, MessageBlock, Messages, Traits};
 use leveret_broker::metadata::{Change, Command, QueueKind};
 use leveret_broker::queue::{self, ChannelId, Notice, Outbox, Purpose, Queue, Request, Shelf, ToHost, Turn};
-use leveret_broker::{Refusal, Unreadable};
+use leveret_broker::{Numbers, Refusal, Unreadable};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Instant, Sleep};
 use leveret_engine::{Block, EntryKind, Event, Goal, GroupOptions, Label, Log, LogId, NewBlock, Proposal, Replication};
@@ -47,7 +47,7 @@ pub enum ToQueue {
     /// From a queue that it has sent messages on to.
     Forwarded(Notice),
     PeerDown,
-    /// Its policies may have changed, which must hold before whoever changed them hears so.
+    /// Its policies or the site's role may have changed, which must hold before whoever changed them hears so.
     Redefined,
     /// Its placement may have changed, or its replicas may differ.
     LookAround,
@@ -72,6 +72,10 @@ impl Shelf for LogShelf<'_> {
 
     fn has_room(&self) -> bool {
         self.0.has_room()
+    }
+
+    fn live(&self) -> Numbers {
+        self.0.live()
     }
 }
 
@@ -155,6 +159,8 @@ impl Host {
             has_asked_for_deletion: false,
         };
         host.follow();
+        let mode = host.shard.view().metadata.site().role.mode();
+        host.queue.borrow_mut().turn_to(mode, &LogShelf(&host.log), &mut host.outbox);
         host.follow_placement();
         Ok(host)
     }
@@ -170,7 +176,7 @@ impl Host {
                 return Ok(());
             }
             self.dispatch();
-            while let Some(queue::Proposal { blocks, released, command }) = self.next_proposal() {
+            while let Some(queue::Proposal { blocks, released, command, items, origins }) = self.next_proposal() {
                 self.proposed_at.push_back((!blocks.is_empty()).then(seam::now));
                 let new_block = |block: MessageBlock| NewBlock {
                     encoding: block.traits.form.encoding(),
@@ -178,9 +184,8 @@ impl Host {
                     count: block.count,
                     payload: block.bytes,
                 };
-                self.log
-                    .propose(Proposal { blocks: blocks.into_iter().map(new_block).collect(), released, command })
-                    .await;
+                let blocks = blocks.into_iter().map(new_block).collect();
+                self.log.propose(Proposal { blocks, released, command, items, origins }).await;
                 if self.queue.borrow().has_unproposed_messages() {
                     // Lets the entry reach the journal, which then knows whether it has room for more.
                     seam::yield_now().await;
@@ -337,6 +342,7 @@ impl Host {
         }
         let vhost = view.metadata.vhost(&self.home.vhost).filter(|_| self.may_forward());
         let shelf = LogShelf(&self.log);
+        queue.turn_to(view.metadata.site().role.mode(), &shelf, &mut self.outbox);
         let mut turn = Turn::new(&shelf, now_ms, vhost, self.shard.origin());
         queue.dispatch(&mut turn, &mut self.outbox);
         let Turn { next_turn_ms, forwarded, .. } = turn;

@@ -12,6 +12,7 @@ use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Head
 use serde::{Deserialize, Serialize};
 
 use super::Churn;
+use crate::standby::SiteFigures;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inquiry {
@@ -28,6 +29,7 @@ pub struct Inquiry {
     pub forget_logins_of: Option<u64>,
     pub links: bool,
     pub restart_link: Option<LinkId>,
+    pub site: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -75,6 +77,7 @@ pub struct Findings {
     pub links: Vec<LinkStatus>,
     /// Those that no node has reported. Only the node that was asked about the cluster says.
     pub unplaced_links: Vec<LinkStatus>,
+    pub site: SiteFigures,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -169,6 +172,7 @@ impl Findings {
         self.confirms += &more.confirms;
         self.commits += &more.commits;
         self.storage += &more.storage;
+        self.site.add(more.site);
         self.links.append(&mut more.links);
         self.queues.append(&mut more.queues);
         self.connections.append(&mut more.connections);

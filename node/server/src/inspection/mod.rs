@@ -14,6 +14,7 @@ use crate::alarms::{self, Alarm};
 use crate::links;
 use crate::mesh::{Question, Report};
 use crate::shard::Shard;
+use crate::standby::SET_ASIDE_FOLDER;
 pub use crate::tally::Churn;
 pub use findings::*;
 
@@ -50,15 +51,23 @@ pub(crate) async fn of_node(shard: Rc<Shard>, inquiry: Inquiry) -> Findings {
     let cluster = shard.node.founding.get().map_or(0, |founding| founding.cluster);
     let mut findings = Findings { node: shard.me(), cluster, health, process, ..Findings::default() };
     reports.into_iter().flatten().filter_map(findings_in).for_each(|more| findings.add(more));
+    if inquiry.site {
+        let folder = std::path::Path::new(&findings.process.data_directory).join(SET_ASIDE_FOLDER);
+        let names = seam::disk().list(&shard.node.settings.data_directory.join(SET_ASIDE_FOLDER)).unwrap_or_default();
+        let finished = names.iter().filter(|name| name.ends_with(".backup"));
+        findings.site.set_aside = finished.map(|name| folder.join(name).display().to_string()).collect();
+    }
     findings
 }
 
 pub(crate) fn health(shard: &Shard) -> Health {
     let (node, progress, view) = (&shard.node, &shard.progress, shard.view());
     let has_metadata_majority = shard.can_reach_majority(&view.metadata.roster().metadata_voters());
+    let excuse = view.metadata.site().role.excuse();
     let obstacles = [
         (progress.should_stop.get(), "the node is stopping"),
         (!progress.is_serving.get(), "the node is starting"),
+        (excuse.is_some(), excuse.unwrap_or_default()),
         (progress.is_paused.get(), "the node has been stopped with stop_app"),
         (progress.is_off_duty.get(), "the node is in maintenance"),
         (!has_metadata_majority, "the node is cut off from the majority of its cluster"),
@@ -96,6 +105,7 @@ pub(crate) async fn of_shard(shard: &Rc<Shard>, inquiry: Inquiry) -> Findings {
     shard.stores.borrow().values().for_each(|store| findings.storage += &store.figures());
     inquiry.restart_link.iter().for_each(|link| shard.links.restart(link));
     findings.links = if inquiry.links { shard.links.statuses() } else { Vec::new() };
+    findings.site = if inquiry.site { shard.site_figures() } else { Default::default() };
     let queues: Vec<QueueId> = match &inquiry.queues {
         Queues::None => Vec::new(),
         Queues::All => {

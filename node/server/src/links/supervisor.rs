@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_broker::metadata::{ClusterChange, LinkNote, Roster};
+use leveret_broker::metadata::{ClusterChange, LinkNote, Role, Roster};
 use leveret_engine::seam::{self, Instant};
 use leveret_links::{Kind, LinkId, LinkStatus, Plan, Planner, State};
 
@@ -44,6 +44,7 @@ fn is_willing(shard: &Shard) -> bool {
         && progress.is_metadata_current.get()
         && !progress.is_drained()
         && !progress.should_stop.get()
+        && shard.view().metadata.site().role == Role::Primary
 }
 
 fn has_majority(shard: &Shard, view: &View) -> bool {
@@ -117,6 +118,13 @@ pub fn reconcile(shard: &Rc<Shard>) {
     shard.post();
 }
 
+impl super::Links {
+    /// On the first shard.
+    pub fn planned(&self) -> usize {
+        self.supervisor.borrow().plan.links.len()
+    }
+}
+
 impl Supervisor {
     /// Returns the orders that have changed, each with how long a link that is new here waits for its last node to stop it.
     fn replan(&mut self, shard: &Shard, view: &View, may_run: bool) -> Vec<(LinkId, Order, Duration)> {
@@ -157,6 +165,7 @@ impl Supervisor {
 pub fn unplaced(shard: &Shard, reported: BTreeSet<&LinkId>) -> Vec<LinkStatus> {
     let (supervisor, view) = (shard.links.supervisor.borrow(), shard.view());
     let reason = match has_majority(shard, &view) {
+        _ if view.metadata.site().role != Role::Primary => "links run only at the site that is the primary",
         true => "it waits for a node to run it",
         false => "links run only where a majority of the cluster's nodes is in reach",
     };

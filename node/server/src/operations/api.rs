@@ -3,6 +3,8 @@
 use leveret_engine::peer::Address;
 use serde::{Deserialize, Serialize};
 
+use crate::standby::{SiteOperation, SiteReport};
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct QueueName {
     pub vhost: String,
@@ -50,6 +52,7 @@ pub enum Operation {
         queue: Option<QueueName>,
         is_confirmed: bool,
     },
+    Site(SiteOperation),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +63,7 @@ pub enum Outcome {
     Leaders(Leaders),
     Criticality(Criticality),
     Forcing(Forcing),
+    Site(SiteReport),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

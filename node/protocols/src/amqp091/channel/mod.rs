@@ -128,7 +128,7 @@ impl Channel {
             }
             Notice::Full(receipt, refused) => self.publishing.refused(receipt, &refused, self.id, link),
             Notice::Reply(message) => self.deliver_reply(&message, link),
-            Notice::Settled | Notice::Demand(_) => {}
+            Notice::Settled | Notice::Demand(_) | Notice::News => {}
             Notice::Severed(queue) => self.consuming.sever(queue),
             Notice::Deliveries(id, parcels) => {
                 self.deliver(id, &parcels, link, cx).map_err(|refusal| Failure { refusal, method: (0, 0) })?;

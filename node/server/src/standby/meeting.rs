@@ -1,0 +1,201 @@
+//! Finding the other site, and settling which of the two serves.
+//!
+//! A site goes on dialling whatever its role. That is how an old primary hears that it has been superseded, and why it
+//! can follow in turn without knowing any address.
+
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use leveret_broker::metadata::Role;
+use leveret_engine::peer::{Address, GreetingError, Hello, Side, greet};
+use leveret_engine::seam::{self, Listener, Socket};
+
+use super::line::{Introduction, Line, Message, PATIENCE, VERSIONS, out_of_turn};
+use super::pacing::Allowance;
+use super::{following, serving};
+use crate::hosted_metadata::ToMetadata;
+use crate::shard::Shard;
+
+const REDIAL_AFTER: Duration = Duration::from_millis(400);
+/// A primary that has had a standby waits this long at its start, to hear whether it still is the primary.
+const START_PATIENCE: Duration = Duration::from_millis(1500);
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_GREETINGS: usize = 64;
+
+enum Part {
+    Follow,
+    Serve,
+    /// They have nothing more to say to each other.
+    None,
+}
+
+/// Returns when the node may serve clients, if its role lets it.
+pub async fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
+    let settings = &shard.node.settings.standby;
+    let can_meet = !listeners.is_empty() || !settings.primaries.is_empty();
+    listeners.into_iter().for_each(|listener| seam::spawn(accept(shard.clone(), listener)));
+    if !settings.primaries.is_empty() {
+        seam::spawn(keep_dialling(shard.clone()));
+    }
+    let deadline = seam::now() + START_PATIENCE;
+    let may_be_superseded = || {
+        let view = shard.view();
+        view.metadata.site().role == Role::Primary && view.metadata.site().lineage != 0
+    };
+    while can_meet && may_be_superseded() && !shard.sites.has_met_one.get() && seam::now() < deadline {
+        seam::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn introduction(shard: &Shard) -> Introduction {
+    let (view, cluster) = (shard.view(), shard.node.founding.get().map_or(0, |founding| founding.cluster));
+    let site = view.metadata.site();
+    Introduction {
+        cluster,
+        lineage: if site.lineage == 0 && site.role != Role::Standby { cluster } else { site.lineage },
+        generation: site.generation,
+        role: site.role,
+        is_able: shard.can_speak_for_site(),
+        dials: !shard.node.settings.standby.primaries.is_empty(),
+    }
+}
+
+/// The handshake's own words are for the nodes of a cluster.
+fn explain(error: &GreetingError) -> String {
+    match error {
+        GreetingError::WrongSecret => "the two sites have no standby secret in common".to_owned(),
+        other => {
+            other.to_string().replace("cluster_tls", "standby.tls").replace("cluster protocol", "standby protocol")
+        }
+    }
+}
+
+async fn meet(
+    shard: &Rc<Shard>,
+    socket: impl Future<Output = io::Result<Box<dyn Socket>>>,
+    (side, place): (Side, &str),
+) -> Result<(Line, Introduction, Part), String> {
+    let socket = seam::timeout_at(seam::now() + PATIENCE, socket).await;
+    let mut socket = socket.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())).map_err(|it| explain(&it.into()))?;
+    let (secrets, own) =
+        ((shard.node.settings.standby.secrets)(), Hello { cluster: None, versions: VERSIONS, ..shard.hello() });
+    let hello = greet(&mut *socket, side, &secrets, &own, |_| Ok(())).await.map_err(|error| explain(&error))?;
+    let (line, own) = (Line::open(socket, format!("{} at {place}", hello.name.escape_debug())), introduction(shard));
+    line.send(Message::Introduction(own));
+    let Message::Introduction(theirs) = line.next().await? else { return out_of_turn() };
+    let is_kin = own.lineage == theirs.lineage && own.cluster != theirs.cluster;
+    while is_kin && shard.view().metadata.site().is_superseded_by(theirs.generation) {
+        shard.metadata.inbox.push(ToMetadata::Superseded(theirs.generation));
+        seam::sleep(WATCH_INTERVAL).await;
+    }
+    shard.sites.has_met_one.update(|has| has || is_kin);
+    part_of(&own, &theirs).map(|part| (line, theirs, part))
+}
+
+fn part_of(own: &Introduction, theirs: &Introduction) -> Result<Part, String> {
+    let leads = |site: &Introduction| matches!(site.role, Role::Primary | Role::Sealed { .. });
+    let refusal = match own.role {
+        _ if own.cluster == theirs.cluster => "it is a node of this very cluster",
+        _ if leads(own) && theirs.role == Role::Standby && own.is_able && theirs.is_able => return Ok(Part::Serve),
+        Role::Standby if !leads(theirs) => return Err(format!("it is no primary: its role is {}", theirs.role.name())),
+        Role::Standby if ![0, theirs.lineage].contains(&own.lineage) => {
+            "it holds other data than the primary that this site has followed; `leveret standby demote` follows it \
+             all the same"
+        }
+        Role::Standby if theirs.generation < own.generation => "a later primary has superseded it",
+        Role::Standby if !theirs.is_able => "it is cut off from its cluster, or is stopping",
+        Role::Standby if own.is_able => return Ok(Part::Follow),
+        _ => return Ok(Part::None),
+    };
+    Err(refusal.to_owned())
+}
+
+async fn accept(shard: Rc<Shard>, mut listener: Box<dyn Listener>) {
+    let greetings = Allowance::new(MAX_GREETINGS);
+    while !shard.progress.should_stop.get() {
+        let (shard, share) = (shard.clone(), greetings.take(1).await);
+        match poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok((socket, peer)) => seam::spawn(async move {
+                let doorway = shard.node.settings.standby.doorway.clone();
+                let socket = async {
+                    match doorway {
+                        Some(doorway) => doorway.accepted(socket).await,
+                        None => Ok(socket),
+                    }
+                };
+                let host = peer.ip().to_canonical().to_string();
+                let met = meet(&shard, socket, (Side::Acceptor, &host)).await;
+                drop(share);
+                match met {
+                    Ok((line, theirs, Part::Serve)) => serving::run(&shard, line, theirs, introduction(&shard)).await,
+                    Ok((line, theirs, Part::Follow)) if matches!(line.next().await, Ok(Message::Offer)) => {
+                        following::run(&shard, line, theirs).await;
+                    }
+                    Ok(_) => {}
+                    // Whoever dials is told the same, and says so.
+                    Err(reason) => tracing::debug!("{host} at the standby port: {reason}"),
+                }
+            }),
+            Err(error) => {
+                tracing::warn!("cannot accept a standby: {error}");
+                seam::sleep(REDIAL_AFTER).await;
+            }
+        }
+        seam::yield_now().await;
+    }
+}
+
+/// The first node of the roster that is in reach dials for all, and a node that is starting for itself.
+async fn keep_dialling(shard: Rc<Shard>) {
+    while !shard.progress.should_stop.get() {
+        let first = shard.view().metadata.roster().ids().find(|node| shard.can_reach(*node));
+        if first == Some(shard.me()) || !shard.progress.is_serving.get() && introduction(&shard).role == Role::Primary {
+            dial_all(&shard, first == Some(shard.me())).await;
+        } else {
+            shard.sites.trouble.take();
+        }
+        seam::sleep(REDIAL_AFTER).await;
+    }
+}
+
+async fn dial(shard: &Rc<Shard>, address: &Address) -> Result<(Line, Introduction, Part), String> {
+    let socket = async {
+        let socket = seam::connect(&address.host, address.port).await?;
+        match &shard.node.settings.standby.doorway {
+            Some(doorway) => doorway.dialled(socket, &address.host).await,
+            None => Ok(socket),
+        }
+    };
+    meet(shard, socket, (Side::Dialer, &address.to_string())).await.map_err(|reason| format!("{address}: {reason}"))
+}
+
+async fn dial_all(shard: &Rc<Shard>, may_stay: bool) {
+    let addresses = &shard.node.settings.standby.primaries;
+    let mut attempts: FuturesUnordered<_> = addresses.iter().map(|address| dial(shard, address)).collect();
+    let mut failures = Vec::new();
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok((line, theirs, Part::Follow)) if may_stay => {
+                drop(attempts);
+                return following::run(shard, line, theirs).await;
+            }
+            Ok((line, theirs, Part::Serve)) if may_stay && !theirs.dials => {
+                drop(attempts);
+                line.send(Message::Offer);
+                return serving::run(shard, line, theirs, introduction(shard)).await;
+            }
+            Ok(_) => {}
+            Err(failure) => failures.push(failure),
+        }
+    }
+    failures.sort();
+    if shard.view().metadata.site().role != Role::Standby {
+        shard.sites.trouble.take();
+    } else if !failures.is_empty() {
+        shard.sites.complain(format!("cannot follow {}", failures.join("; nor ")));
+    }
+}

@@ -34,7 +34,7 @@ def begin_load(node: Node, kind: str, seconds: int, *options: str) -> subprocess
 def rate_of(load: subprocess.Popen[bytes]) -> float:
     output, _ = load.communicate()
     assert load.returncode == 0, output
-    return float(json.loads(output)["confirmed"]["per_second"])
+    return float(json.loads(output)["confirmed"]["messages_per_second"])
 
 
 def peak(sites: Sites, kind: str, seconds: int) -> tuple[float, float]:

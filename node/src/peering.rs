@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use leveret_config::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
+use leveret_discovery::{Registration, Seeker};
 use leveret_engine::peer::Address;
-use leveret_server::{ClusterSettings, Seed, StandbySettings, VERSIONS};
+use leveret_server::{ClusterSettings, DiscoverySettings, Seed, StandbySettings, VERSIONS};
 use leveret_tls::{Credentials, PeerDoor};
 
 use crate::listeners::{self, Bound};
@@ -31,12 +32,17 @@ pub fn prepare(
     name: &NodeName,
     Config { cluster: config, tls, .. }: &Config,
     credentials: Option<Credentials>,
-) -> anyhow::Result<(ClusterSettings, Option<Bound>)> {
+) -> anyhow::Result<(ClusterSettings, Option<Bound>, Option<Registration>)> {
     let own_entry = own_entry(name, &config.nodes)?;
     let secrets = Secrets::watch(&secrets::CLUSTER, config.secret_file.as_deref())?;
-    if secrets.is_none() && config.nodes.len() > 1 {
+    if secrets.is_none() && (config.nodes.len() > 1 || config.discovery.is_some()) {
+        let source = if config.discovery.is_some() {
+            "`cluster_formation.peer_discovery_backend` finds"
+        } else {
+            &format!("{LIST} names")
+        };
         bail!(
-            "{LIST} names other nodes, but there is no secret to prove to them; give every node the same one, of at \
+            "{source} other nodes, but there is no secret to prove to them; give every node the same one, of at \
              least {} bytes, in {} or in a file named by `cluster_secret_file`",
             secrets::MIN_BYTES,
             secrets::CLUSTER.variable
@@ -44,11 +50,17 @@ pub fn prepare(
     }
     let listener = secrets.as_ref().map(|_| listeners::for_peers(config)).transpose()?;
     let door = |credentials| Arc::new(PeerDoor { credentials, patience: tls.handshake_timeout }) as _;
+    let discovery = config.discovery.as_ref().zip(listener.as_ref()).map(|(discovery, (_, bound))| {
+        let seeker = Seeker { name: name.clone(), host_name: machine::host_name(), peer_port: bound.port() };
+        leveret_discovery::start(discovery, seeker).context("cannot set up peer discovery")
+    });
+    let (lookup, registration) = discovery.transpose()?.unzip();
     let settings = ClusterSettings {
         node_name: name.to_string(),
         address: listener.as_ref().map(|(_, bound)| address(name, advertised_port(own_entry, bound.port()))),
         zone: config.zone.clone(),
         seeds: config.nodes.iter().map(seed).collect(),
+        discovery: lookup.map(|lookup| DiscoverySettings { lookup, size_hint: config.size_hint }),
         must_join: false,
         secrets: Arc::new(move || secrets.as_ref().map(|it| it.current(&secrets::CLUSTER)).unwrap_or_default()),
         balances_leaders: config.leader_locator == LeaderLocator::Balanced,
@@ -56,7 +68,7 @@ pub fn prepare(
         versions: VERSIONS,
         doorway: credentials.filter(|_| tls.between_nodes).map(door),
     };
-    Ok((settings, listener))
+    Ok((settings, listener, registration.flatten()))
 }
 
 pub fn prepare_standby(

@@ -45,7 +45,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let (clients, listening): (Vec<_>, Vec<_>) =
         listeners::for_clients(&config, credentials.as_ref())?.into_iter().unzip();
     let (standby, for_standbys) = peering::prepare_standby(&config, credentials.clone())?;
-    let (mut cluster, peers) = peering::prepare(&name, &config, credentials)?;
+    let (mut cluster, peers, registration) = peering::prepare(&name, &config, credentials)?;
     let departures = Arc::new(Departures::resume(data_dir.clone(), &mut cluster)?);
     let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
     // At once, unlike the line for clients, which waits until the node has found its cluster.
@@ -100,7 +100,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
     thread::Builder::new().name("signals".to_owned()).spawn(move || stopping::forward(signals, &events))?;
     let afterwards = stopping::await_stop(&node, &inbox)?;
-    drop(control);
+    drop((control, registration));
     tracing::info!("stopped");
     match afterwards {
         Afterwards::Exit => Ok(()),

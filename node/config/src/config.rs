@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::NodeName;
+use crate::discovery::Discovery;
 use crate::http::Http;
 use crate::oauth::OAuth;
 use crate::tls::Tls;
@@ -86,10 +87,14 @@ impl Standby {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     /// The nodes that form the cluster. No two share a name or an address.
     pub nodes: Vec<ListedNode>,
+    /// With it, there are no `nodes`.
+    pub discovery: Option<Discovery>,
+    /// How many nodes that discover each other found a cluster.
+    pub size_hint: Option<usize>,
     /// Where to listen for peers. `None` is every interface.
     pub interface: Option<IpAddr>,
     /// Never empty. Zero is any free port.
@@ -284,6 +289,8 @@ impl Default for Config {
             journal_max_bytes: 256 << 20,
             cluster: Cluster {
                 nodes: Vec::new(),
+                discovery: None,
+                size_hint: None,
                 interface: None,
                 ports: DEFAULT_PEER_PORT..=DEFAULT_PEER_PORT,
                 secret_file: None,

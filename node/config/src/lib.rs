@@ -5,6 +5,7 @@
 //! part of the broker.
 
 mod config;
+pub mod discovery;
 pub mod http;
 mod key;
 mod node_name;

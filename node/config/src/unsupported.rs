@@ -127,7 +127,7 @@ const NO_EFFECT: &[Row] = &[
         "discovery_retry_interval discovery_retry_limit dns.hostname
          internal_lock_retries lock_retry_limit lock_retry_timeout node_cleanup.interval node_type
          node_cleanup.only_log_warning proxy.http_proxy proxy.https_proxy proxy.proxy_exclusions.*
-         registration.enabled target_cluster_size_hint",
+         registration.enabled",
     ),
     ("aws", "prefer_imdsv2"),
     (
@@ -151,7 +151,7 @@ const NO_EFFECT: &[Row] = &[
         "address_type cert_path host hostname_suffix namespace_path ordinal_start port scheme seed_node service_name
          token_path tls.cacertfile tls.certfile tls.fail_if_no_peer_cert tls.keyfile tls.verify",
     ),
-    // TLS for outgoing connections that are never made, so nothing goes unprotected.
+    // TLS for outgoing connections. Those that are made have modern ciphers and a verified peer, whatever these say.
     (
         "cluster_formation.consul.ssl_options cluster_formation.etcd.ssl_options log.syslog.ssl_options",
         "cacertfile cert certfile ciphers.* client_renegotiation crl_check depth dh dhfile fail_if_no_peer_cert

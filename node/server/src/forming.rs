@@ -14,6 +14,7 @@ use leveret_engine::seam;
 use serde::{Deserialize, Serialize};
 
 use crate::Seed;
+use crate::discovering::Sightings;
 use crate::mesh::{self, Message, Question, Report};
 use crate::node::NodeError;
 use crate::shard::Shard;
@@ -35,7 +36,7 @@ pub struct Founding {
 }
 
 impl Founding {
-    fn by(mut founders: Vec<Profile>) -> Self {
+    pub fn by(mut founders: Vec<Profile>) -> Self {
         founders.sort_by(|one, other| one.name.cmp(&other.name));
         let cluster = founders.iter().fold(0, |cluster, founder| cluster ^ founder.id);
         Self { cluster, contacts: founders.clone(), founders }
@@ -60,9 +61,13 @@ fn listed_names(shard: &Shard) -> Vec<String> {
 }
 
 pub async fn find_cluster(shard: &Rc<Shard>) -> Founding {
-    let (began, mut last_obstacle) = (seam::now(), String::new());
+    let (began, mut last_obstacle, mut sightings) = (seam::now(), String::new(), Sightings::default());
     loop {
-        let obstacle = match try_to_form(shard).await {
+        let attempt = match &shard.node.settings.cluster.discovery {
+            Some(settings) => sightings.try_to_form(shard, settings).await,
+            None => try_to_form(shard).await,
+        };
+        let obstacle = match attempt {
             Ok(founding) => return founding,
             Err(obstacle) => obstacle,
         };
@@ -74,34 +79,57 @@ pub async fn find_cluster(shard: &Rc<Shard>) -> Founding {
     }
 }
 
+pub enum Stranger {
+    /// It has a cluster, and this node is in it.
+    Welcoming(Founding),
+    /// With the names of the nodes that it would found one with.
+    Unaffiliated {
+        profile: Profile,
+        list: Vec<String>,
+    },
+    ThisNode,
+    Obstacle(String),
+}
+
+/// Joins its cluster, if it has one.
+pub async fn approach(shard: &Shard, address: &Address) -> Stranger {
+    let own = shard.node.profile();
+    let report = match ask_stranger(shard, address, Question::Enquire).await {
+        Report::Member(founding) if founding.founders.iter().all(|founder| founder.id != own.id) => {
+            ask_stranger(shard, address, Question::Join(own.clone())).await
+        }
+        report => report,
+    };
+    match report {
+        Report::Member(founding) => Stranger::Welcoming(founding),
+        Report::Unaffiliated { profile, seeds } => Stranger::Unaffiliated { profile, list: seeds },
+        Report::Refused(reason) if reason == mesh::refusal_of_itself(&own.name) => Stranger::ThisNode,
+        Report::Refused(reason) => Stranger::Obstacle(reason),
+        Report::Done | Report::Replicas(_) | Report::Findings(_) => Stranger::Obstacle(UNEXPECTED.to_owned()),
+    }
+}
+
 async fn try_to_form(shard: &Rc<Shard>) -> Result<Founding, String> {
     let (settings, own) = (&shard.node.settings.cluster, shard.node.profile());
     let others: Vec<&Seed> = settings.seeds.iter().filter(|seed| seed.name != settings.node_name).collect();
-    let reports = join_all(others.iter().map(|seed| ask_stranger(shard, &seed.address, Question::Enquire))).await;
+    let strangers = join_all(others.iter().map(|seed| approach(shard, &seed.address))).await;
     let (mut founders, mut obstacles) = (vec![own.clone()], Vec::new());
-    for (seed, report) in others.into_iter().zip(reports) {
-        let obstacle = match report {
-            Report::Member(founding) if founding.founders.iter().any(|founder| founder.id == own.id) => {
-                return Ok(founding);
-            }
-            Report::Member(_) => match ask_stranger(shard, &seed.address, Question::Join(own.clone())).await {
-                Report::Member(founding) => return Ok(founding),
-                Report::Refused(reason) => reason,
-                _ => UNEXPECTED.to_owned(),
-            },
-            Report::Unaffiliated { .. } if settings.must_join => "it has no cluster yet".to_owned(),
-            Report::Unaffiliated { profile, .. } if *profile.name != seed.name => {
+    for (seed, stranger) in others.into_iter().zip(strangers) {
+        let obstacle = match stranger {
+            Stranger::Welcoming(founding) => return Ok(founding),
+            Stranger::Unaffiliated { .. } if settings.must_join => "it has no cluster yet".to_owned(),
+            Stranger::Unaffiliated { profile, .. } if *profile.name != seed.name => {
                 format!("the node at {} is called {:?}", seed.address, profile.name)
             }
-            Report::Unaffiliated { seeds, .. } if seeds != listed_names(shard) => {
-                format!("it lists the nodes {seeds:?}, and the list must be the same on all nodes")
+            Stranger::Unaffiliated { list, .. } if list != listed_names(shard) => {
+                format!("it lists the nodes {list:?}, and the list must be the same on all nodes")
             }
-            Report::Unaffiliated { profile, .. } => {
+            Stranger::Unaffiliated { profile, .. } => {
                 founders.push(profile);
                 continue;
             }
-            Report::Refused(reason) => reason,
-            Report::Done | Report::Replicas(_) | Report::Findings(_) => UNEXPECTED.to_owned(),
+            Stranger::ThisNode => mesh::refusal_of_itself(&own.name),
+            Stranger::Obstacle(reason) => reason,
         };
         obstacles.push(format!("node {}: {obstacle}", seed.name));
     }
@@ -128,7 +156,9 @@ pub async fn ask_stranger(shard: &Shard, address: &Address, question: Question) 
 
 pub fn introduce(shard: &Shard) -> Report {
     let Some(founding) = shard.node.founding.get() else {
-        let seeds = if shard.node.settings.cluster.must_join { Vec::new() } else { listed_names(shard) };
+        let settings = &shard.node.settings.cluster;
+        let has_list = !settings.must_join && settings.discovery.is_none();
+        let seeds = if has_list { listed_names(shard) } else { shard.founders_in_sight.borrow().clone() };
         return Report::Unaffiliated { profile: shard.node.profile(), seeds };
     };
     let contacts = shard

@@ -7,6 +7,7 @@ mod alarms;
 pub mod archive;
 mod caller;
 mod connection;
+mod discovering;
 mod doorway;
 mod events;
 pub mod feed;
@@ -38,5 +39,6 @@ pub use mesh::read_message;
 pub use moving_back::MovedBack;
 pub use node::{Listeners, Node, NodeError};
 pub use settings::{
-    ClusterSettings, FirstStart, LinkSettings, Seed, Settings, StandbySettings, TokenAuthority, VERSIONS,
+    ClusterSettings, DiscoverySettings, FirstStart, LinkSettings, Seed, Settings, StandbySettings, TokenAuthority,
+    VERSIONS,
 };

@@ -58,6 +58,14 @@ pub struct Seed {
 }
 
 #[derive(Clone)]
+pub struct DiscoverySettings {
+    /// Must not block. It gives where nodes were last found to listen for peers.
+    pub lookup: Arc<dyn Fn() -> Result<Vec<Address>, String> + Send + Sync>,
+    /// Without it, the node only joins.
+    pub size_hint: Option<usize>,
+}
+
+#[derive(Clone)]
 pub struct ClusterSettings {
     /// `name@host`.
     pub node_name: String,
@@ -66,6 +74,8 @@ pub struct ClusterSettings {
     pub zone: Option<String>,
     /// The configured list, this node included. Empty if there is none.
     pub seeds: Vec<Seed>,
+    /// In place of `seeds`.
+    pub discovery: Option<DiscoverySettings>,
     /// The seeds came from a `join` command, so the node never founds a new cluster.
     pub must_join: bool,
     /// They may change while the node runs. Two nodes connect if they share any.
@@ -84,6 +94,7 @@ impl Default for ClusterSettings {
             address: None,
             zone: None,
             seeds: Vec::new(),
+            discovery: None,
             must_join: false,
             secrets: Arc::new(Vec::new),
             balances_leaders: false,

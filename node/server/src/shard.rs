@@ -44,6 +44,8 @@ pub struct Shard {
     pub events: Events,
     pub links: Links,
     pub sites: Sites,
+    /// Until it has a cluster: the nodes that it has discovered, if all have answered.
+    pub founders_in_sight: RefCell<Vec<String>>,
     pub tally: RefCell<Tally>,
     pub started_at: Instant,
     pub metadata: MetadataDesk,
@@ -72,6 +74,7 @@ impl Shard {
             events: Events::default(),
             links: Links::default(),
             sites: Sites::default(),
+            founders_in_sight: RefCell::default(),
             tally: RefCell::default(),
             started_at: seam::now(),
             metadata: MetadataDesk::default(),

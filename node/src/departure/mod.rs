@@ -50,6 +50,7 @@ impl Departures {
                 Destination::Join(address) => vec![Seed { name: format!("at {address}"), address }],
                 Destination::Alone => Vec::new(),
             };
+            cluster.discovery = None;
             cluster.must_join = !cluster.seeds.is_empty();
         }
         Ok(Self { data_dir, is_ready: false.into(), is_paused: is_paused.into(), turn: false.into() })

@@ -12,6 +12,7 @@ mod proxy;
 mod renewal;
 mod socket;
 mod verify;
+pub mod web;
 
 pub use credentials::Expiry;
 pub use doorways::{ClientDoor, PeerDoor};

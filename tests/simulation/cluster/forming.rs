@@ -1,7 +1,10 @@
 //! However nodes start, they end in one cluster.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use leveret_server::DiscoverySettings;
 use leveret_tests::{SimCluster, random_below, simulate};
 
 use super::pause_up_to;
@@ -27,6 +30,36 @@ fn nodes_that_start_and_crash_in_any_order_found_one_cluster() {
                 clusters.insert(cluster.status(number).await.unwrap().cluster);
             }
             assert_eq!(clusters.len(), 1);
+        });
+    }
+}
+
+#[test]
+fn nodes_whose_lookups_lag_flap_and_fail_found_one_cluster() {
+    for seed in seeds(30) {
+        simulate(seed, async |simulation| {
+            let (cluster, is_steady) = (SimCluster::new(&simulation, 5, 5), Arc::new(AtomicBool::new(false)));
+            for settings in cluster.settings.borrow_mut().iter_mut() {
+                let all: Vec<_> = settings.cluster.seeds.drain(..).map(|seed| seed.address).collect();
+                let (is_steady, blind_spot) = (is_steady.clone(), random_below(2));
+                // The first two by name are each seen late and fitfully, so either could think itself the first.
+                let lookup = move || match random_below(100) {
+                    _ if is_steady.load(Ordering::Relaxed) => Ok(all.clone()),
+                    0..10 => Err("no answer".to_owned()),
+                    10..12 => Ok(all.clone()),
+                    12..15 => Ok(all[blind_spot..].to_vec()),
+                    _ => Ok(all[2..].to_vec()),
+                };
+                settings.cluster.discovery = Some(DiscoverySettings { lookup: Arc::new(lookup), size_hint: Some(3) });
+            }
+            let mut waiting: Vec<usize> = (0..5).collect();
+            while !waiting.is_empty() {
+                cluster.start(waiting.swap_remove(random_below(waiting.len())));
+                pause_up_to([2, 200][random_below(2)]).await;
+            }
+            pass_seconds(5).await;
+            is_steady.store(true, Ordering::Relaxed);
+            assert_eq!(cluster.await_whole().await.nodes.len(), 5);
         });
     }
 }

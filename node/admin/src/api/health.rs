@@ -62,7 +62,11 @@ pub async fn metadata_with_data(call: &Call) -> Answer {
 }
 
 pub async fn cluster_size(call: &Call) -> Answer {
-    let (listed, up) = (call.node().settings().cluster.seeds.len(), call.node().health().await?.peers_up.len() + 1);
+    let cluster = &call.node().settings().cluster;
+    let (listed, up) = (
+        cluster.discovery.as_ref().and_then(|it| it.size_hint).unwrap_or(cluster.seeds.len()),
+        call.node().health().await?.peers_up.len() + 1,
+    );
     verdict((up < listed).then(|| format!("{up} of the {listed} configured nodes are up")).as_deref(), json!({}))
 }
 

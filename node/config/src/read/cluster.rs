@@ -10,9 +10,6 @@ use crate::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode};
 
 const MAX_GROUP_SIZE: usize = 255;
 
-const CLASSIC_CONFIG: &[(&str, ())] =
-    &[("classic_config", ()), ("classic", ()), ("config", ()), ("rabbit_peer_discovery_classic_config", ())];
-
 /// The last three are older strategies, which RabbitMQ too reads as `balanced`.
 const LOCATORS: &[(&str, LeaderLocator)] = &[
     ("client-local", LeaderLocator::ClientLocal),
@@ -24,7 +21,6 @@ const LOCATORS: &[(&str, LeaderLocator)] = &[
 
 pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let cluster = &mut config.cluster;
-    settings.one("cluster_formation.peer_discovery_backend", backend);
     cluster.nodes = nodes(settings);
     cluster.interface = settings.value("distribution.listener.interface", interface);
     cluster.ports = ports(settings);
@@ -32,15 +28,6 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     cluster.zone = settings.value("node_tags.zone", name);
     cluster.leader_locator = leader_locator(settings).unwrap_or(cluster.leader_locator);
     settings.set(&mut cluster.quorum_group_size, "quorum_queue.initial_cluster_size", integer(1..=MAX_GROUP_SIZE));
-}
-
-/// Ignoring another backend would leave each node a cluster of its own.
-fn backend(text: &str) -> Parsed<()> {
-    word(CLASSIC_CONFIG)(text).map_err(|_| {
-        "`classic_config`, since this release has no other backend; list the nodes as \
-         `cluster_formation.classic_config.nodes.N = NAME@HOST`"
-            .into()
-    })
 }
 
 fn nodes(settings: &mut Settings) -> Vec<ListedNode> {

@@ -6,6 +6,7 @@
 mod access;
 mod cluster;
 mod definitions;
+mod discovery;
 mod http;
 mod links;
 mod logging;
@@ -30,6 +31,7 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     resources::read(settings, &mut config);
     logging::read(settings, &mut config);
     cluster::read(settings, &mut config);
+    discovery::read(settings, &mut config);
     http::read(settings, &mut config);
     links::read(settings, &mut config);
     standby::read(settings, &mut config);

@@ -41,7 +41,7 @@ pub(super) fn listener(text: &str) -> Parsed<Listener> {
     Ok(Listener { host, port: port.parse().map_err(|_| allowed())? })
 }
 
-fn host(text: &str) -> Option<&str> {
+pub(super) fn host(text: &str) -> Option<&str> {
     if let Some(bracketed) = text.strip_prefix('[') {
         return bracketed.strip_suffix(']').filter(|address| address.parse::<Ipv6Addr>().is_ok());
     }

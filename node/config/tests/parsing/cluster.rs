@@ -1,3 +1,4 @@
+use leveret_config::discovery::Discovery;
 use leveret_config::{Config, LeaderLocator, NodeName};
 
 use crate::{clean, refused, warned};
@@ -7,14 +8,31 @@ const MIN: &str = "distribution.listener.port_range.min";
 const MAX: &str = "distribution.listener.port_range.max";
 
 #[test]
-fn classic_config_is_the_only_backend() {
+fn a_backend_goes_by_any_of_its_names() {
     let line = |backend| format!("cluster_formation.peer_discovery_backend = {backend}");
     for backend in ["classic_config", "classic", "config", "rabbit_peer_discovery_classic_config"] {
         assert_eq!(clean(&line(backend)), Config::default());
     }
-    for backend in ["k8s", "dns", "rabbit_peer_discovery_consul"] {
-        refused(&line(backend), "this release has no other backend");
+    for backend in ["k8s", "Kubernetes", "rabbit_peer_discovery_k8s"] {
+        assert!(matches!(clean(&line(backend)).cluster.discovery, Some(Discovery::Kubernetes(_))));
     }
+    refused(&line("etcd"), "`classic_config`, `dns`, `consul`");
+    refused(&line("dns"), "needs `cluster_formation.dns.hostname`");
+    refused(&line("aws"), "needs `cluster_formation.aws.instance_tags.NAME`");
+}
+
+#[test]
+fn the_keys_of_a_backend_that_is_not_chosen_have_no_effect() {
+    let consul = "cluster_formation.peer_discovery_backend = consul";
+    assert!(warned(&format!("{consul}\n{NODES}.1 = a@b"), "line 1 chooses another backend").cluster.nodes.is_empty());
+    warned(&format!("{consul}\ncluster_formation.k8s.host = a"), "no effect");
+    warned("cluster_formation.target_cluster_size_hint = 3", "the list of nodes says");
+}
+
+#[test]
+fn discovery_keeps_its_secrets_out_of_debug_output() {
+    let consul = "cluster_formation.peer_discovery_backend = consul\ncluster_formation.consul.acl_token = hunter2";
+    assert!(!format!("{:?}", clean(consul)).contains("hunter2"));
 }
 
 #[test]

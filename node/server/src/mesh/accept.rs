@@ -11,7 +11,7 @@ use leveret_engine::peer::{GreetingError, Hello, Side, Wire, greet};
 use leveret_engine::seam::channel::Waiters;
 use leveret_engine::seam::{self, Instant, Listener, Socket};
 
-use super::{Message, Question, Route};
+use super::{Message, Question, Route, refusal_of_itself};
 use crate::node::Letter;
 use crate::shard::Shard;
 
@@ -74,6 +74,8 @@ async fn welcome(shard: Rc<Shard>, door: Rc<Door>, socket: Box<dyn Socket>, peer
             shard.send(hello.shard as usize % shard.node.shards(), Letter::Peer { hello: Box::new(hello), socket });
             shard.post();
         }
+        // Discovery gives a node its own address among the others.
+        Err(GreetingError::Refused(reason)) if reason == refusal_of_itself(&shard.node.settings.cluster.node_name) => {}
         Err(error) => door.complain(peer, &error),
     }
 }

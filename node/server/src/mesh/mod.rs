@@ -22,6 +22,7 @@ use leveret_engine::{Call, LogId, Peers, Reply};
 pub use accept::{serve_peer, start_accepting};
 pub use dial::{connect, follow_roster};
 pub use message::{Message, Question, Report, Route, read_message};
+pub use receive::refusal_of_itself;
 
 /// A group that has items on their way to a node sends no more while all groups together have this much.
 const BUSY_BYTES: usize = 64 << 20;

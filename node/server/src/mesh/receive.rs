@@ -14,6 +14,10 @@ use crate::node::{FIRST_SHARD, Letter};
 use crate::shard::Shard;
 use crate::{forming, inspection, operations};
 
+pub fn refusal_of_itself(name: &str) -> String {
+    format!("node `{name}` is this one, or runs on a copy of its data directory")
+}
+
 impl Shard {
     pub fn hello(&self) -> Hello {
         let (settings, identity) = (&self.node.settings.cluster, self.node.identity());
@@ -29,7 +33,7 @@ impl Shard {
 
     pub fn admit(&self, hello: &Hello) -> Result<(), String> {
         if hello.id == self.me() {
-            return Err(format!("node `{}` is this one, or runs on a copy of its data directory", hello.name));
+            return Err(refusal_of_itself(&hello.name));
         }
         let view = self.view();
         let roster = view.metadata.roster();

@@ -91,18 +91,19 @@ pub fn data_dir(name: &NodeName) -> PathBuf {
 }
 
 fn check_patterns(config: &Config) -> anyhow::Result<()> {
+    invalid_patterns(config).next().map_or(Ok(()), |(key, problem)| bail!("`{key}`: {problem}"))
+}
+
+/// Each key with its problem.
+pub fn invalid_patterns(config: &Config) -> impl Iterator<Item = (&'static str, String)> {
     let permissions = &config.default_permissions;
-    for (key, pattern) in [
+    let patterns = [
         ("default_permissions.configure", Some(&permissions.configure)),
         ("default_permissions.write", Some(&permissions.write)),
         ("default_permissions.read", Some(&permissions.read)),
         ("credential_validator.regexp", config.password_rule.pattern.as_ref()),
-    ] {
-        if let Some(Err(problem)) = pattern.map(|pattern| Pattern::new(pattern)) {
-            bail!("`{key}`: {problem}");
-        }
-    }
-    Ok(())
+    ];
+    patterns.into_iter().filter_map(|(key, pattern)| Some((key, Pattern::new(pattern?).err()?)))
 }
 
 /// As in RabbitMQ, an empty one is not set.

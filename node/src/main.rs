@@ -4,6 +4,7 @@ mod admin;
 mod allocator;
 mod cluster;
 mod completions;
+mod config_check;
 mod configuration;
 mod control;
 mod ctl;
@@ -11,6 +12,7 @@ mod departure;
 mod listeners;
 mod logging;
 mod machine;
+mod migrate;
 mod peering;
 mod secrets;
 mod segment;
@@ -40,6 +42,11 @@ enum Command {
     /// Look into a data directory or one of its files, without changing anything
     #[command(subcommand)]
     Segment(segment::Command),
+    /// Move definitions and messages from RabbitMQ to Leveret, or back
+    Migrate(migrate::Options),
+    /// Look at configuration files, without a node
+    #[command(subcommand)]
+    Config(config_check::Command),
     /// Measure a disk or an AMQP broker
     #[command(subcommand)]
     Bench(leveret_benches::Command),
@@ -53,12 +60,16 @@ fn main() -> ExitCode {
     }
     // The tools parse their own arguments, and are here for the help and the completions.
     let mut grammar = Arguments::command().subcommands(ctl::TOOLS.iter().map(ctl::Tool::command));
-    let arguments = Arguments::from_arg_matches(&grammar.get_matches_mut()).unwrap_or_else(|error| error.exit());
+    let matches = grammar.try_get_matches_from_mut(std::env::args_os());
+    let arguments = matches.and_then(|it| Arguments::from_arg_matches(&it));
+    let arguments = arguments.unwrap_or_else(|error| migrate::without_passwords(error).exit());
     let outcome = match arguments.command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
         Command::Cluster(options) => Ok(cluster::run(options)),
         Command::Completions(options) => completions::print(&options, grammar).map(|()| ExitCode::SUCCESS),
         Command::Segment(command) => segment::run(command),
+        Command::Migrate(options) => Ok(migrate::run(options)),
+        Command::Config(command) => config_check::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

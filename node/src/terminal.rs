@@ -18,6 +18,13 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
+pub fn is_agreed() -> io::Result<bool> {
+    let mut answer = String::new();
+    write!(io::stderr(), "Go ahead? [y/N] ")?;
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// The first `text_columns` are aligned left, and the numbers after them right.
 pub fn write_table<const N: usize>(
     out: &mut dyn Write,

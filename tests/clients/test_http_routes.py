@@ -36,6 +36,7 @@ TOPIC = {"exchange": "x", "write": "", "read": ""}
 NODE = {"node": "test@127.0.0.1"}
 SHOVEL = {"src-uri": "amqp:///v", "src-queue": "from", "dest-uri": "amqp:///v", "dest-queue": "to"}
 ONE_SHOVEL, ONE_LINK = "/shovels/vhost/{vhost}/{name}", "/federation-links/vhost/{vhost}/{id}"
+PARAMETER_PAUSE = "/parameters/{component}/{vhost}/{name}/pause"
 STATIC = """[{rabbitmq_shovel, [{shovels, [{x, [
     {source, [{uris, ["amqp://"]}, {queue, <<"x">>}]}, {destination, [{uris, ["amqp://"]}]}]}]}]}]."""
 LEADERS = "/health/checks/quorum-queues-without-elected-leaders"
@@ -76,6 +77,7 @@ TABLE = [
     (LOCAL_POLICYMAKERS, "GET", "/policies/{vhost}/{name}", None),
     (LOCAL_POLICYMAKERS, "PUT", "/policies/{vhost}/{name}", POLICY),
     (LOCAL_POLICYMAKERS, "PUT", "/parameters/{component}/{vhost}/{name}", {"value": []}),
+    *((LOCAL_POLICYMAKERS, method, PARAMETER_PAUSE, None) for method in ["GET", "PUT", "DELETE"]),
     (LOCAL_POLICYMAKERS, "PUT", f"{ONE_SHOVEL}/pause {ONE_LINK}/pause", None),
     (LOCAL_POLICYMAKERS, "DELETE", f"{ONE_SHOVEL} {ONE_SHOVEL}/pause {ONE_LINK}/pause", None),
     (MONITORS, "GET", "/shovels /federation-links /federation-links/state/down", None),
@@ -158,7 +160,7 @@ def node(tmp_path_factory):
 
 def filled(node, path, connection):
     names = {"vhost": "v", "node": node.name, "destination_type": "q", "operation": "revive"}
-    names |= {"component": "federation-upstream-set"}
+    names |= {"component": "federation-upstream" if path == PARAMETER_PAUSE else "federation-upstream-set"}
     if path.startswith(("/shovels", "/federation-links")):
         api = Api(node.http_url())
         eventually(lambda: len(api.get("shovels")) == 2 and api.get("federation-links"), "the links")

@@ -130,6 +130,9 @@ routes! {
     GET "/parameters/{component}/{vhost}/{name}" Policymaker parameters::get;
     PUT "/parameters/{component}/{vhost}/{name}" Policymaker parameters::put;
     DELETE "/parameters/{component}/{vhost}/{name}" Policymaker parameters::delete;
+    GET "/parameters/{component}/{vhost}/{name}/pause" Policymaker links::get_parameter_pause;
+    PUT "/parameters/{component}/{vhost}/{name}/pause" Policymaker links::pause_parameter;
+    DELETE "/parameters/{component}/{vhost}/{name}/pause" Policymaker links::pause_parameter;
     GET "/global-parameters" Policymaker parameters::list_global;
     GET "/global-parameters/{name}" Policymaker parameters::get_global;
     PUT "/global-parameters/{name}" Policymaker parameters::put_global;

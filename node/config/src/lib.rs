@@ -4,6 +4,7 @@
 //! value, since any value may hold a secret. This crate opens no socket, resolves no name and knows no other
 //! part of the broker.
 
+mod check;
 mod config;
 pub mod http;
 mod key;
@@ -24,6 +25,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use check::{Finding, Verdict, check};
 pub use config::{
     AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, ListedNode, Listener, LogLevel,
     LogOutput, Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule,

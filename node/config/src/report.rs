@@ -1,6 +1,9 @@
 //! Errors and warnings, each with its place in a file or its variable.
 
+use std::collections::BTreeMap;
 use std::fmt;
+
+use crate::Verdict;
 
 /// A setting that does not do what its author may expect. The node can still start.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +44,8 @@ pub(crate) struct Report {
     lines: usize,
     errors: Vec<(usize, String)>,
     warnings: Vec<(usize, String)>,
+    /// Why lines have no effect. One warning may stand for several of them.
+    ineffective: Vec<(usize, String)>,
 }
 
 struct Source {
@@ -71,6 +76,31 @@ impl Report {
 
     pub fn warn(&mut self, line: usize, message: impl Into<String>) {
         self.warnings.push((line, message.into()));
+    }
+
+    pub fn warn_of_no_effect(&mut self, line: usize, message: String) {
+        self.warn(line, message.clone());
+        self.note_no_effect(line, message);
+    }
+
+    pub fn note_no_effect(&mut self, line: usize, message: String) {
+        self.ineffective.push((line, message));
+    }
+
+    /// The gravest of what was said about each line.
+    pub fn verdicts(self) -> BTreeMap<usize, (Verdict, String)> {
+        let said = [
+            (Verdict::Unsupported, self.errors),
+            (Verdict::NoEffect, self.ineffective),
+            (Verdict::Applies, self.warnings),
+        ];
+        let mut verdicts = BTreeMap::new();
+        for (verdict, messages) in said {
+            for (line, message) in messages {
+                verdicts.entry(line).or_insert((verdict, message));
+            }
+        }
+        verdicts
     }
 
     /// For a message that refers to another line.

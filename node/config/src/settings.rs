@@ -77,7 +77,14 @@ impl<'a> Settings<'a> {
 
     /// Warns of a supported setting that another one makes pointless.
     pub fn overruled<T>(&mut self, setting: &Setting<T>, reason: &str) {
-        self.warn(setting, &format!("has no effect here, because {reason}"));
+        self.report.warn_of_no_effect(setting.line, format!("`{}` has no effect here, because {reason}", setting.key));
+    }
+
+    /// For all the lines that match, where one warning stands for them.
+    pub fn note_overruled(&mut self, pattern: &str, reason: &str) {
+        for (line, key) in self.written.iter().filter(|(_, key)| key.matches(pattern)) {
+            self.report.note_no_effect(*line, format!("`{key}` has no effect here, because {reason}"));
+        }
     }
 
     pub fn report_unread(self) {
@@ -85,7 +92,10 @@ impl<'a> Settings<'a> {
         for Entry { line, key, value } in self.unread {
             match unsupported::treatment(&key) {
                 Some(Treatment::NoEffect) => {
-                    self.report.warn(line, format!("`{key}` is a RabbitMQ setting that has no effect in Leveret"));
+                    self.report.warn_of_no_effect(
+                        line,
+                        format!("`{key}` is a RabbitMQ setting that has no effect in Leveret"),
+                    );
                 }
                 Some(Treatment::Refused { unless, .. }) if unless.iter().any(|it| value.eq_ignore_ascii_case(it)) => {}
                 Some(Treatment::Refused { asks_for, unless }) => {

@@ -23,7 +23,10 @@ pub(crate) fn entries(file_name: &str, text: &str, report: &mut Report) -> Vec<E
         match entry(lines_before + line, content, report) {
             Ok(entry) => {
                 if let Some(Entry { line: earlier, key, .. }) = latest.insert(entry.key.clone(), entry) {
-                    report.warn(earlier, format!("`{key}` has no effect here, because line {line} sets it again"));
+                    report.warn_of_no_effect(
+                        earlier,
+                        format!("`{key}` has no effect here, because line {line} sets it again"),
+                    );
                 }
             }
             Err(problem) => report.error(lines_before + line, problem),
@@ -32,6 +35,11 @@ pub(crate) fn entries(file_name: &str, text: &str, report: &mut Report) -> Vec<E
     let mut entries: Vec<_> = latest.into_values().collect();
     entries.sort_by_key(|entry| entry.line);
     entries
+}
+
+/// By line, whatever is wrong with their values.
+pub(crate) fn keys(text: &str) -> impl Iterator<Item = (usize, Key)> {
+    numbered_lines(text).filter_map(|(line, content)| Some((line, Key::parse(content.split_once('=')?.0.trim_end())?)))
 }
 
 /// The lines that are neither blank nor comments.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_broker::Name;
+use leveret_broker::metadata::Metadata;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -51,6 +52,19 @@ impl LinkId {
     pub fn key(&self) -> Name {
         let parts = [self.kind.name(), &self.vhost, &self.name, &self.upstream, &self.name_upstream];
         serde_json::Value::from(&parts[..if self.kind.is_shovel() { 3 } else { 5 }]).to_string().into()
+    }
+
+    /// What the note is kept under that pauses all of an upstream's links.
+    pub fn upstream_key(vhost: &str, upstream: &str) -> Name {
+        serde_json::Value::from(["upstream", vhost, upstream]).to_string().into()
+    }
+
+    pub fn has_paused_upstream(&self, metadata: &Metadata) -> bool {
+        !self.kind.is_shovel() && metadata.link_note(&Self::upstream_key(&self.vhost, &self.upstream)).is_paused
+    }
+
+    pub fn is_paused(&self, metadata: &Metadata) -> bool {
+        metadata.link_note(&self.key()).is_paused || self.has_paused_upstream(metadata)
     }
 
     pub fn digest(&self) -> u64 {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::arguments::Consent;
 use super::output::{Output, UNEXPECTED, complain, write_line, write_queues};
 use crate::control::Client;
+use crate::terminal::is_agreed;
 
 const SET_ASIDE: &str = "a `set-aside-*` folder in its data directory";
 
@@ -122,11 +123,4 @@ fn plan_and_do<T: Serialize>(
     let outcome = ask(true)?;
     output.print(&outcome, |out| write(out, &outcome))?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_agreed() -> io::Result<bool> {
-    let mut answer = String::new();
-    write!(io::stderr(), "Go ahead? [y/N] ")?;
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

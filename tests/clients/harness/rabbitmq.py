@@ -1,4 +1,4 @@
-"""A throwaway RabbitMQ node on loopback: Debian's, or the one whose start script RABBITMQ_SERVER names."""
+"""A throwaway RabbitMQ node on loopback: Debian's, the one whose start script RABBITMQ_SERVER names, or conda's."""
 
 import contextlib
 import os
@@ -11,14 +11,18 @@ from urllib.parse import quote
 
 from harness.api import Api
 from harness.cluster import reserved_port
+from harness.node import REPOSITORY
 
 SCRIPT = os.environ.get("RABBITMQ_SERVER", "/usr/lib/rabbitmq/bin/rabbitmq-server")
+CONDA_PREFIX = Path(os.environ.get("RABBITMQ_CONDA_PREFIX", REPOSITORY / "target/rabbitmq-4"))
 START_SECONDS = 120
 
 
 class RabbitMQ:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, *, from_conda: bool = False) -> None:
         home.mkdir()
+        self._script = str(CONDA_PREFIX / "lib/rabbitmq/sbin/rabbitmq-server") if from_conda else SCRIPT
+        self._path = f"{CONDA_PREFIX}/bin:" * from_conda + os.environ["PATH"]
         self._home = home
         self._cleanup = contextlib.ExitStack()
         ports = (self._cleanup.enter_context(reserved_port()) for _ in range(4))
@@ -43,7 +47,7 @@ class RabbitMQ:
         with self._cleanup:
             # Erlang would otherwise leave a port mapper running.
             self._spawn("epmd")
-            server = self._spawn(SCRIPT)
+            server = self._spawn(self._script)
             deadline = time.monotonic() + START_SECONDS
             while not self._is_ready():
                 assert server.poll() is None, (self._home / "output").read_text()
@@ -63,6 +67,7 @@ class RabbitMQ:
     def _spawn(self, program: str) -> subprocess.Popen[bytes]:
         environment = {
             "HOME": str(self._home),
+            "PATH": self._path,
             "LANG": "C.UTF-8",
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": str(self._mapper_port),

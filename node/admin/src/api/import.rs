@@ -34,6 +34,9 @@ pub struct Plan<'a> {
     warnings: Vec<String>,
     /// Of the entry in hand.
     caveats: Vec<String>,
+    /// The invalid entries, if they are to be skipped and not to fail the file.
+    refused: Option<Vec<Json>>,
+    pauses_new_links: bool,
 }
 
 /// The changes to make, and what their author should know.
@@ -50,7 +53,18 @@ pub fn parse(bytes: &[u8]) -> Result<Object, Failure> {
 impl<'a> Plan<'a> {
     pub fn new(state: &'a State) -> Self {
         let (provisions, vhost_limits, skipped_exchanges, warnings, caveats) = Default::default();
-        Self { state, metadata: state.node.metadata(), provisions, vhost_limits, skipped_exchanges, warnings, caveats }
+        let (metadata, refused, pauses_new_links) = (state.node.metadata(), None, false);
+        Self {
+            state,
+            metadata,
+            provisions,
+            vhost_limits,
+            skipped_exchanges,
+            warnings,
+            caveats,
+            refused,
+            pauses_new_links,
+        }
     }
 
     pub fn finish(mut self) -> Planned {
@@ -66,7 +80,11 @@ impl<'a> Plan<'a> {
             for (at, entry) in entries.iter().enumerate() {
                 let name = ["name", "user", "source"].iter().find_map(|key| entry.get(key)?.as_str());
                 let place = || format!("{section}[{at}]{}", name.map(|name| format!(" '{name}'")).unwrap_or_default());
-                self.add_entry(section, entry, into).map_err(|failure| Failure::bad(failure.reason).within(place()))?;
+                if let Err(Failure { reason, .. }) = self.add_entry(section, entry, into) {
+                    let Some(refused) = &mut self.refused else { return Err(Failure::bad(reason).within(place())) };
+                    refused.push(json!({ "section": section, "index": at, "reason": reason }));
+                    self.caveats.clear();
+                }
                 self.warnings.extend(self.caveats.drain(..).map(|caveat| format!("{}: {caveat}", place())));
             }
         }
@@ -149,7 +167,7 @@ impl<'a> Plan<'a> {
             outcome => self.caveats.extend(link_definitions::caveat(&outcome?)),
         }
         if self.drop_mirroring(entry.0.get_mut("value")) {
-            parameters::from_json(&self.metadata, &entry)
+            parameters::from_json(&self.metadata, &entry, self.pauses_new_links)
         } else {
             Ok(Vec::new())
         }
@@ -175,6 +193,11 @@ impl<'a> Plan<'a> {
 
     fn queue(&mut self, vhost: &Vhost, entry: &Object) -> Result<Option<Change>, Failure> {
         let asked = queues::from_json(entry, self.state.node.settings().amqp.default_queue_kind)?;
+        // It stands in for the vhost's default, so that clients may declare the queue without naming its type.
+        let mut vhost = vhost.clone();
+        if let Some(kind) = entry.optional_text("default_type")? {
+            vhost.default_queue_kind = vhosts::queue_kind(kind)?.or(vhost.default_queue_kind);
+        }
         if asked.name.starts_with("amq.") {
             self.caveats.push("skipped, since names that begin with 'amq.' are the broker's".to_owned());
             return Ok(None);
@@ -259,16 +282,24 @@ pub async fn post(call: &Call) -> Answer {
     let (state, document, into) =
         (Arc::clone(&call.state), document(call).await?, call.optional("vhost").map(Name::from));
     let for_operator_policies = policies::check_changeable(call, Author::Operator);
+    let [is_dry_run, skips_invalid, pauses_new_links] =
+        ["dry_run", "skip_invalid", "paused"].map(|key| call.is_set(key));
     let plan = move || {
-        let mut plan = Plan::new(&state);
+        let mut plan = Plan { refused: skips_invalid.then(Vec::new), pauses_new_links, ..Plan::new(&state) };
         plan.add_file(&parse(&document)?, into.as_ref())?;
         let sets_one =
             |it: &Provision| matches!(it, Provision::Change { change: Change::SetPolicy(Author::Operator, _), .. });
         if plan.provisions.iter().any(sets_one) {
             for_operator_policies?;
         }
-        Ok(plan.finish())
+        Ok::<_, Failure>((plan.refused.take(), plan.finish()))
     };
-    let warnings = carry_out(&call.state, call.by.name.clone(), plan).await?;
-    if call.is_set("report") { reply::ok(&json!({ "warnings": warnings })) } else { reply::done() }
+    let (refused, planned) = aside(plan).await??;
+    let warnings =
+        if is_dry_run { planned.1 } else { carry_out(&call.state, call.by.name.clone(), || Ok(planned)).await? };
+    match refused {
+        Some(refused) => reply::ok(&json!({ "warnings": warnings, "refused": refused })),
+        None if is_dry_run || call.is_set("report") => reply::ok(&json!({ "warnings": warnings })),
+        None => reply::done(),
+    }
 }

@@ -2,10 +2,11 @@
 
 use axum::http::{Method, StatusCode};
 use chrono::DateTime;
+use leveret_broker::Name;
 use leveret_broker::metadata::{Annotation, Provision};
 use leveret_links::{Kind, LinkId, LinkStatus, SHOVEL, State};
 use leveret_server::inspection::Inquiry;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::parameters;
 use crate::call::Call;
@@ -112,9 +113,33 @@ pub async fn restart<const FEDERATION: bool>(call: &Call) -> Answer {
 
 /// PUT pauses, and DELETE resumes.
 pub async fn pause<const FEDERATION: bool>(call: &Call) -> Answer {
-    let (link, annotation) =
-        (the_one(call, FEDERATION).await?.1.id.key(), Annotation::Paused(call.method == Method::PUT));
+    let id = the_one(call, FEDERATION).await?.1.id;
+    if call.method != Method::PUT && id.has_paused_upstream(&call.metadata) {
+        return Err(Failure::bad(format!("{id} is paused with its whole upstream; resume that")));
+    }
+    set_pause(call, id.key()).await
+}
+
+async fn set_pause(call: &Call, link: Name) -> Answer {
+    let annotation = Annotation::Paused(call.method == Method::PUT);
     call.provide([Provision::Link { link, annotation }]).await.and_then(|()| reply::done())
+}
+
+/// Of the shovel or upstream that the path names as a parameter.
+fn note_key(call: &Call) -> Result<Name, Failure> {
+    let (vhost, component, name) = (call.vhost()?, call.named("component"), call.named("name").into());
+    vhost.parameter(component, &name).ok_or_else(Failure::missing)?;
+    parameters::note_key(&vhost.name, component, &name)
+        .ok_or_else(|| Failure::bad("only shovels and federation upstreams can be paused"))
+}
+
+pub async fn get_parameter_pause(call: &Call) -> Answer {
+    reply::ok(&json!({ "paused": call.metadata.link_note(&note_key(call)?).is_paused }))
+}
+
+/// An upstream's pause holds for all its links, and for those that appear later.
+pub async fn pause_parameter(call: &Call) -> Answer {
+    set_pause(call, note_key(call)?).await
 }
 
 pub async fn delete_shovel(call: &Call) -> Answer {

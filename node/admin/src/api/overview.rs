@@ -52,6 +52,7 @@ pub async fn get(call: &Call) -> Answer {
                 "queues": vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>(),
                 "exchanges": vhosts.iter().map(|vhost| vhost.exchanges().len() + 1).sum::<usize>(),
             }),
+            "node_ids": call.metadata.roster().ids().filter(|_| call.is_monitor()).map(|id| format!("{id:016x}")).collect::<Vec<_>>(),
             "listeners": nodes().flat_map(|findings| listeners(call, findings)).collect::<Vec<_>>(),
             "contexts": nodes().flat_map(|findings| nodes::contexts(call, findings)).collect::<Vec<_>>(),
             "confirm_latency": json!({ "bounds_us": Histogram::BOUNDS_US, "counts": confirms.counts, "sum_us": confirms.sum_us }),

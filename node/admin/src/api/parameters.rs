@@ -42,6 +42,15 @@ pub fn globals_to_json(metadata: &Metadata) -> Vec<Json> {
     name.into_iter().chain(others).collect()
 }
 
+/// What a shovel's or an upstream's pause is kept under.
+pub fn note_key(vhost: &Name, component: &str, name: &Name) -> Option<Name> {
+    match component {
+        SHOVEL => Some(LinkId::shovel(Some(vhost.clone()), name.clone()).key()),
+        UPSTREAM => Some(LinkId::upstream_key(vhost, name)),
+        _ => None,
+    }
+}
+
 /// No `value` clears it.
 pub fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) -> Result<Vec<Provision>, Failure> {
     let object = || value.map_or(Ok(Object::default()), |value| Object::of("`value`", value));
@@ -54,12 +63,10 @@ pub fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) ->
         }
         OPERATOR_POLICY if value.is_some() => vec![policies::from_json(Author::Operator, vhost, name, &object()?)?],
         OPERATOR_POLICY => vec![Provision::Change { vhost, change: Change::ClearPolicy(Author::Operator, name) }],
-        SHOVEL if value.is_none() => {
-            let link = LinkId::shovel(Some(vhost.clone()), name.clone()).key();
-            vec![
-                Provision::Parameter { vhost, component, name, value: None },
-                Provision::Link { link, annotation: Annotation::Forgotten },
-            ]
+        SHOVEL | UPSTREAM if value.is_none() => {
+            let forget = note_key(&vhost, &component, &name)
+                .map(|link| Provision::Link { link, annotation: Annotation::Forgotten });
+            [Provision::Parameter { vhost, component, name, value: None }].into_iter().chain(forget).collect()
         }
         link if LINKS.contains(&link) => {
             vec![Provision::Parameter { vhost, component, name, value: value.map(stored).transpose()? }]
@@ -73,14 +80,18 @@ pub fn change(vhost: Name, component: Name, name: Name, value: Option<&Json>) ->
     })
 }
 
-pub fn from_json(metadata: &Metadata, object: &Object) -> Result<Vec<Provision>, Failure> {
+/// A new link's note comes before its definition, so that one that `begins_paused` never runs.
+pub fn from_json(metadata: &Metadata, object: &Object, begins_paused: bool) -> Result<Vec<Provision>, Failure> {
     let value = required("value", object.get("value"))?;
     let (vhost, component, name) = (object.name("vhost")?, object.name("component")?, object.name("name")?);
-    let is_new_shovel =
-        &*component == SHOVEL && metadata.vhost(&vhost).is_some_and(|it| it.parameter(SHOVEL, &name).is_none());
-    let link = LinkId::shovel(Some(vhost.clone()), name.clone()).key();
-    let mut provisions = change(vhost, component, name, Some(value))?;
-    provisions.extend(is_new_shovel.then(|| Provision::Link { link, annotation: Annotation::Begun(rand::random()) }));
+    let is_new = metadata.vhost(&vhost).is_some_and(|it| it.parameter(&component, &name).is_none());
+    let mut provisions = Vec::new();
+    if let Some(link) = note_key(&vhost, &component, &name).filter(|_| is_new) {
+        let fresh = if &*component == SHOVEL { Annotation::Begun(rand::random()) } else { Annotation::Forgotten };
+        let annotations = [fresh].into_iter().chain(begins_paused.then_some(Annotation::Paused(true)));
+        provisions.extend(annotations.map(|annotation| Provision::Link { link: link.clone(), annotation }));
+    }
+    provisions.extend(change(vhost, component, name, Some(value))?);
     Ok(provisions)
 }
 
@@ -124,7 +135,7 @@ pub async fn put(call: &Call) -> Answer {
     let object = call.object()?;
     let reach = link_definitions::check(&object)?;
     link_definitions::check_reach(call, &reach).await?;
-    call.provide(from_json(&call.metadata, &object)?).await?;
+    call.provide(from_json(&call.metadata, &object, false)?).await?;
     policies::stored_with(call, "parameter", link_definitions::caveat(&reach), !found(call)?.is_empty())
 }
 

@@ -29,7 +29,9 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     }
     let default_user = ["default_user", "default_pass", "default_user_tags.*", "default_permissions.*"];
     if let Some(line) = default_user.into_iter().find_map(|pattern| settings.first(pattern)) {
-        settings.overruled(&line, "definitions take the place of the default user; put the user among them");
+        let reason = "definitions take the place of the default user; put the user among them";
+        settings.overruled(&line, reason);
+        default_user.into_iter().for_each(|pattern| settings.note_overruled(pattern, reason));
     }
     let skip_if_unchanged = skip.is_some_and(|skip| skip.value);
     config.definitions = Some(Definitions { path: first.value.clone(), skip_if_unchanged });

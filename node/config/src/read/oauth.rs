@@ -34,7 +34,9 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         key_server: key_server(settings),
     };
     if !config.auth_backends.contains(&AuthBackend::OAuth) {
-        first_line.inspect(|line| settings.overruled(line, "`auth_backends` does not list `oauth2`"));
+        let reason = "`auth_backends` does not list `oauth2`";
+        first_line.inspect(|line| settings.overruled(line, reason));
+        settings.note_overruled("auth_oauth2.**", reason);
         return;
     }
     // A key that is there but invalid has been reported already.

@@ -1,6 +1,7 @@
 //! The static shovels in RabbitMQ's `advanced.config`, in their present form and the one before 3.7.
 
 mod declarations;
+mod survey;
 mod terms;
 
 use std::sync::Arc;
@@ -12,8 +13,10 @@ use crate::fields::{Fields, Read, required};
 use crate::link::USUAL_PREFETCH;
 use crate::shovel::{delete_after, drops_unroutable, properties, uris};
 use crate::{AckMode, Endpoint, Pace, Preparation, Shovel};
+pub use survey::{Fate, Setting, survey};
 use terms::Term;
 
+const SHOVELS: &str = "rabbitmq_shovel.shovels";
 const ACK_MODES: [(&str, AckMode); 3] =
     [("on_confirm", AckMode::OnConfirm), ("on_publish", AckMode::OnPublish), ("no_ack", AckMode::NoAck)];
 
@@ -27,10 +30,19 @@ pub struct AdvancedConfig {
 }
 
 pub fn parse(text: &str, is_predeclared: bool) -> Read<AdvancedConfig> {
-    let (mut config, mut shovels) = (AdvancedConfig::default(), Vec::new());
-    // With lone CRs, the first comment would run to the end of the file.
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
-    let Some(file) = terms::parse(&text)? else { return Ok(config) };
+    let (config, refusals) = read(&with_plain_lines(text), is_predeclared)?;
+    refusals.into_iter().next().map_or(Ok(config), |(_, why)| Err(why))
+}
+
+/// With lone CRs, the first comment would run to the end of the file.
+fn with_plain_lines(text: &str) -> String {
+    text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// With the name of each shovel that is refused, and why.
+fn read(text: &str, is_predeclared: bool) -> Read<(AdvancedConfig, Vec<(String, String)>)> {
+    let (mut config, mut shovels, mut refusals) = (AdvancedConfig::default(), Vec::new(), Vec::new());
+    let Some(file) = terms::parse(text)? else { return Ok((config, refusals)) };
     for (application, settings) in pairs("the file", &file)? {
         for (key, value) in pairs(application, settings)? {
             match (application, key) {
@@ -44,15 +56,20 @@ pub fn parse(text: &str, is_predeclared: bool) -> Read<AdvancedConfig> {
     }
     for (name, definition) in shovels {
         if config.shovels.iter().any(|(other, _)| **other == *name) {
-            return Err(format!("there are two shovels called `{name}`"));
+            refusals.push((name.to_owned(), format!("there are two shovels called `{name}`")));
+            continue;
         }
         let fields = to_json(name, definition).and_then(|json| Fields::of(name, json));
         let shovel = fields.and_then(|fields| shovel(fields, config.is_predeclared.unwrap_or(is_predeclared)));
-        let (shovel, ignored) = shovel.map_err(|why| format!("shovel `{name}`: {why}"))?;
-        config.ignored.extend(ignored.iter().map(|key| format!("rabbitmq_shovel.shovels.{name}.{key}")));
-        config.shovels.push((name.into(), shovel.into()));
+        match shovel {
+            Ok((shovel, ignored)) => {
+                config.ignored.extend(ignored.iter().map(|key| format!("{SHOVELS}.{name}.{key}")));
+                config.shovels.push((name.into(), shovel.into()));
+            }
+            Err(why) => refusals.push((name.to_owned(), format!("shovel `{name}`: {why}"))),
+        }
     }
-    Ok(config)
+    Ok((config, refusals))
 }
 
 fn pairs<'a>(what: &str, term: &'a Term) -> Read<Vec<(&'a str, &'a Term)>> {

@@ -39,6 +39,26 @@ pub fn parse(text: &str) -> Result<Option<Term>, String> {
     if parser.tokens.peek().is_some() { Err(parser.expected("nothing after the full stop")) } else { Ok(Some(term)) }
 }
 
+/// Each `{key, ...}` down to `max_depth`, as the keys that lead to it joined by dots, with its line.
+pub fn key_lines(text: &str, max_depth: usize) -> Vec<(String, usize)> {
+    let tokens = erl_tokenize::scan_tokens(text).unwrap_or_default();
+    let (mut path, mut found, mut is_first) = (Vec::new(), Vec::new(), false);
+    for token in tokens.into_iter().filter(|token| token.kind().is_lexical()) {
+        let value = token.value(text);
+        match &value {
+            TokenValue::Symbol(Symbol::OpenBrace) => path.push(String::new()),
+            TokenValue::Symbol(Symbol::CloseBrace) => _ = path.pop(),
+            TokenValue::Atom(key) | TokenValue::String(key) if is_first && path.len() <= max_depth => {
+                path.last_mut().into_iter().for_each(|last| last.push_str(key));
+                found.push((path.join("."), token.start().line().get()));
+            }
+            _ => {}
+        }
+        is_first = value == TokenValue::Symbol(Symbol::OpenBrace);
+    }
+    found
+}
+
 impl Parser<'_> {
     fn expected(&mut self, what: &str) -> String {
         format!("line {}: expected {what}", self.tokens.peek().map_or(self.last_line, |(_, line)| *line))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_broker::metadata::{ClusterChange, LinkNote, Roster};
+use leveret_broker::metadata::{ClusterChange, Roster};
 use leveret_engine::seam::{self, Instant};
 use leveret_links::{Kind, LinkId, LinkStatus, Plan, Planner, State};
 
@@ -131,8 +131,8 @@ impl Supervisor {
         let (mut before, mut changes) = (std::mem::take(&mut self.orders), Vec::new());
         for (id, job) in plan.links.iter().filter(|(id, _)| may_run && Plan::host_of(id, metadata.roster()) == Some(me))
         {
-            let LinkNote { is_paused, life, .. } = metadata.link_note(&id.key());
-            let order = if is_paused { Order::Pause(job.clone()) } else { Order::Run(job.clone()) };
+            let life = metadata.link_note(&id.key()).life;
+            let order = if id.is_paused(metadata) { Order::Pause(job.clone()) } else { Order::Run(job.clone()) };
             if before.remove(id) != Some((order.clone(), life)) {
                 let last_host = self.plan.links.get(id).and_then(|_| Plan::host_of(id, &self.roster));
                 let is_taken_over = last_host.is_some_and(|node| node != me && shard.can_reach(node));
@@ -162,7 +162,7 @@ pub fn unplaced(shard: &Shard, reported: BTreeSet<&LinkId>) -> Vec<LinkStatus> {
     };
     let missing = supervisor.plan.links.iter().filter(|(id, _)| !reported.contains(id));
     let status = |(id, job): (&LinkId, _)| LinkStatus {
-        state: if view.metadata.link_note(&id.key()).is_paused { State::Paused } else { State::Starting },
+        state: if id.is_paused(&view.metadata) { State::Paused } else { State::Starting },
         reason: Some(reason.to_owned()),
         ..LinkStatus::new(id.clone(), job, seam::wall_clock_ms())
     };

@@ -62,6 +62,7 @@ impl Written {
             }
             (None, Some(first)) => {
                 settings.warn(first, &format!("and the rest of `{}.*` have no effect, because {why_not}", self.prefix));
+                settings.note_overruled(&format!("{}.**", self.prefix), why_not);
             }
             _ => {}
         }

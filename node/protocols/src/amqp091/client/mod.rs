@@ -1,4 +1,4 @@
-//! The client's side of a connection, as shovels and federation links use it. Bytes in; events and bytes out.
+//! The client's side of a connection, as links and migrations use it. Bytes in; events and bytes out.
 
 mod content;
 mod opening;
@@ -49,6 +49,7 @@ pub enum Reply {
     Queue {
         name: Vec<u8>,
         messages: u32,
+        consumers: u32,
     },
     /// The channel must be opened again before it is used.
     ChannelClosed(Broken),
@@ -176,7 +177,8 @@ impl Client {
             Kind::Method => Method::decode(frame.payload).map_err(|refusal| refusal.reason)?,
         };
         match method {
-            Method::BasicDeliver { tag, redelivered, exchange, key, .. } => {
+            Method::BasicDeliver { tag, redelivered, exchange, key, .. }
+            | Method::BasicGetOk { tag, redelivered, exchange, key, .. } => {
                 self.content.begin(Envelope::Delivery { tag, is_redelivered: redelivered }, exchange, key)?;
             }
             Method::BasicReturn { exchange, key, .. } => self.content.begin(Envelope::Return, exchange, key)?,
@@ -202,8 +204,8 @@ impl Client {
                 self.send(frame.channel, Method::ChannelCloseOk {});
                 self.replies.push_back(Reply::ChannelClosed(closed(code, text)));
             }
-            Method::QueueDeclareOk { queue, messages, .. } => {
-                self.replies.push_back(Reply::Queue { name: queue.to_vec(), messages });
+            Method::QueueDeclareOk { queue, messages, consumers } => {
+                self.replies.push_back(Reply::Queue { name: queue.to_vec(), messages, consumers });
             }
             _ => self.replies.push_back(Reply::Done(id_of(frame.payload))),
         }

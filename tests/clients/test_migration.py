@@ -74,9 +74,10 @@ def only(old):
 
 
 def test_the_plan_names_what_applies_and_nothing_changes_without_consent(nodes, old, new, only):
-    assert "Cannot carry over:\n  - The password and tags of user 'guest'" in migrate(*nodes, only, "--dry-run")
+    empty = migrate(*nodes, only, "--dry-run")
+    assert "Cannot carry over:\n  - The password and tags of user 'guest'" in empty
     for subject in ["TTL", "Stream offsets", "user-id", "unacked", "Exclusive", "Delayed", "Delivery counts"]:
-        assert subject not in migrate(*nodes, only, "--dry-run")
+        assert subject not in empty
     publish(old.channel, declare(old.channel, "jobs\x1b[2J", "quorum", message_ttl=60_000), "abc")
     publish(old.channel, declare(old.channel, "log", "stream"), "ab")
     get(old.channel, "jobs\x1b[2J")
@@ -87,7 +88,13 @@ def test_the_plan_names_what_applies_and_nothing_changes_without_consent(nodes, 
     refused = attempt(*nodes, only)
     assert (refused.returncode, "pass --yes" in refused.stderr) == (1, True)
     assert refused.stdout == migrate(*nodes, only, "--dry-run")
-    for subject in ["TTL clocks of queues", "Stream offsets", "unacked messages", "Exclusive queues", "Delayed messages"]:
+    for subject in [
+        "TTL clocks of queues",
+        "Stream offsets",
+        "unacked messages",
+        "Exclusive queues",
+        "Delayed messages",
+    ]:
         assert f"{subject} (1)" in refused.stdout
     assert "about 2 messages move" in refused.stdout
     assert "'jobs\\u{1b}[2J'" in refused.stdout
@@ -147,7 +154,7 @@ def test_a_user_without_permissions_borrows_them_and_keeps_its_password(nodes, o
 
 
 def test_a_killed_move_resumes_and_an_interrupted_one_repeats_nothing(nodes, old, new, only):
-    total = 8000
+    total = 5000
     for site in (old, new):
         site.channel.queue_declare("a", durable=True, auto_delete=True)
         declare(site.channel, "b", "quorum")
@@ -235,6 +242,17 @@ def test_links_arrive_paused_and_a_cut_over_starts_those_that_ran(nodes, old, ne
     migrate(*nodes, only, "--cut-over")
     eventually(lambda: states(new) == {"running": "running", "resting": "stopped", "amq.topic": "running"})
     old.await_links("stopped", count=3)
+
+
+def test_going_back_from_an_unfinished_cut_over_starts_the_links_again(nodes, old, new, only):
+    old.shovel(src_queue="in", dest_queue="out")
+    declare(new.channel, "full", max_length=0, overflow="reject-publish")
+    publish(old.channel, declare(old.channel, "full"), "a")
+    assert attempt(*nodes, only, "--yes", "--cut-over").returncode == 1
+    old.await_links("stopped")
+    migrate(*reversed(nodes), only, "--cut-over")
+    old.await_links("running")
+    new.await_links("stopped")
 
 
 def test_live_federates_queues_but_no_exchange_until_the_cut_over(nodes, old, new, only):

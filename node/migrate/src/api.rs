@@ -14,6 +14,8 @@ use crate::address::{Credentials, escaped};
 use crate::trust::Trust;
 
 const MAX_REPLY_BYTES: u64 = 512 << 20;
+/// What marks a request that holds a password or its hash.
+const SECRETS: [&str; 4] = ["uri\"", "amqp://", "amqps://", "\"password_hash\""];
 const MAX_REASON_CHARS: usize = 500;
 /// Declaring thousands of queues takes a broker far longer than any answer.
 const CHANGES_TAKE_LONGER: u32 = 10;
@@ -107,7 +109,7 @@ impl Api {
             }
             let reason = match words(&json.unwrap_or_default()["reason"]) {
                 // RabbitMQ quotes the values that it refuses.
-                _ if sent.contains("amqp://") || sent.contains("amqps://") || sent.contains("\"password_hash\"") => {
+                _ if matches!(reply.status().as_u16(), 400 | 500) && SECRETS.iter().any(|it| sent.contains(it)) => {
                     "its reason may quote a password; see the broker's log".to_owned()
                 }
                 reason if reason.is_empty() => reply.status().canonical_reason().unwrap_or_default().to_owned(),

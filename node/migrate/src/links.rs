@@ -69,7 +69,7 @@ fn states(broker: &Broker) -> anyhow::Result<Vec<(LinkName, bool)>> {
 }
 
 /// Those that an operator has paused. An upstream counts if any of its links does, as RabbitMQ can only start them all.
-pub fn paused(source: &Broker, definitions: &Definitions, record: &Record) -> anyhow::Result<BTreeSet<LinkName>> {
+pub fn paused(source: &Broker, definitions: &Definitions, records: [&Record; 2]) -> anyhow::Result<BTreeSet<LinkName>> {
     let mut paused = BTreeSet::new();
     if source.is_leveret() {
         let states = states(source)?;
@@ -79,7 +79,8 @@ pub fn paused(source: &Broker, definitions: &Definitions, record: &Record) -> an
                 paused.insert(name);
             }
         }
-        record.stopped_links.iter().for_each(|link| _ = paused.remove(&link.name));
+        // An unfinished cut-over, in either direction, has paused these.
+        records.iter().flat_map(|record| &record.stopped_links).for_each(|link| _ = paused.remove(&link.name));
     }
     Ok(paused)
 }
@@ -108,6 +109,12 @@ pub fn stop(running: &[Json], record: &mut Record, source: &Broker, target: &Bro
         std::thread::sleep(LOOK_INTERVAL);
     }
     Ok(())
+}
+
+/// For a cut-over the other way that was given up, once this one has taken its links over.
+pub fn forget(taken: &[Json], reverse_record: &mut Record, source: &Broker) -> anyhow::Result<()> {
+    reverse_record.stopped_links.retain(|link| taken.iter().all(|it| LinkName::of(it) != link.name));
+    reverse_record.save(source)
 }
 
 /// Returns why some have not started. Those stay in the record.

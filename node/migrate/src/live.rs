@@ -2,7 +2,7 @@
 //!
 //! Only one policy applies to a queue, so each policy gets a twin of higher priority that adds the upstream.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -122,30 +122,42 @@ pub fn federate(vhost: &str, unfederated: &[&str], source: &Broker, target: &Bro
     target.api.put(&path(["parameters", UPSTREAM, vhost, PREFIX]), &upstream)
 }
 
-/// Returns how many links run.
-pub fn await_links(vhost: &str, target: &Broker) -> anyhow::Result<Option<usize>> {
+/// Those of the migration's upstream. `None` from a RabbitMQ that lacks its federation_management plugin.
+fn links(vhost: &str, broker: &Broker) -> anyhow::Result<Option<Vec<Json>>> {
+    match broker.api.list(&path(["federation-links", vhost])) {
+        Err(error) if matches!(status_of(&error), Some(400 | 404 | 405 | 406)) => Ok(None),
+        links => Ok(Some(links?.into_iter().filter(|link| link["upstream"] == PREFIX).collect())),
+    }
+}
+
+/// Returns whether the target could say that they run.
+pub fn await_links(vhost: &str, queues: &[&str], target: &Broker) -> anyhow::Result<bool> {
     let began = Instant::now();
-    loop {
-        let mut links = match target.api.list(&path(["federation-links", vhost])) {
-            // RabbitMQ has that route only with its federation_management plugin.
-            Err(error) if matches!(status_of(&error), Some(404 | 405 | 406)) => return Ok(None),
-            links => links?,
-        };
-        links.retain(|link| link["upstream"] == PREFIX);
-        let Some(link) = links.iter().find(|link| link["status"] != "running") else { return Ok(Some(links.len())) };
+    while let Some(links) = links(vhost, target)? {
+        let links: BTreeMap<_, _> = links.iter().map(|link| (text(link, "queue"), link)).collect();
+        let is_running = |queue: &str| links.get(queue).is_some_and(|link| link["status"] == "running");
+        let Some(queue) = queues.iter().find(|queue| !is_running(queue)) else { return Ok(true) };
         // RabbitMQ's reasons may quote the URI.
-        let reason = link["error"].as_str().filter(|_| target.is_leveret()).unwrap_or("see the target's log");
+        let reason = links.get(queue).and_then(|link| link["error"].as_str()).filter(|_| target.is_leveret());
         ensure!(
             began.elapsed() < START_PATIENCE.min(target.patience),
-            "queue '{}' in vhost '{vhost}' cannot federate from the source: {reason}; --from-amqp names the address that the target uses",
-            text(link, "queue")
+            "queue '{queue}' in vhost '{vhost}' cannot federate from the source: {}; --from-amqp names the address \
+             that the target uses",
+            reason.unwrap_or("see the target's log")
         );
         std::thread::sleep(LOOK_INTERVAL);
     }
+    Ok(false)
 }
 
 pub fn remove(vhost: &str, broker: &Broker) -> anyhow::Result<()> {
     broker.api.delete(&path(["parameters", UPSTREAM, vhost, PREFIX]))?;
+    // What a link still holds goes back to the source, and must be there to be moved.
+    let began = Instant::now();
+    while links(vhost, broker)?.is_some_and(|links| !links.is_empty()) {
+        ensure!(began.elapsed() < broker.patience, "the federation links of vhost '{vhost}' have not stopped");
+        std::thread::sleep(LOOK_INTERVAL);
+    }
     let mut policies = broker.api.list(&path(["policies", vhost]))?;
     // From the bottom, for the same reason as they are made from the top.
     policies.sort_by_key(|policy| policy["priority"].as_i64());

@@ -1,8 +1,9 @@
 //! The steps of a migration, in order. It may be killed between any two requests, and run again.
 
 use anyhow::{Context, ensure};
+use serde_json::Value as Json;
 
-use crate::definitions::text;
+use crate::definitions::{queue_kind, text};
 use crate::messages::{self, Count};
 use crate::plan::Plan;
 use crate::survey::Survey;
@@ -102,9 +103,14 @@ fn federate(survey: &mut Survey, watcher: &dyn Watcher, outcome: &mut Outcome) -
         survey.live_on_target.insert(vhost.clone());
         live::federate(&vhost, &auto_delete, &survey.source, &survey.target)
             .with_context(|| format!("cannot federate vhost '{vhost}'"))?;
-        let links = live::await_links(&vhost, &survey.target)?;
-        let state =
-            links.map_or("the target does not list its links".to_owned(), |count| format!("links running: {count}"));
+        let is_federated =
+            |it: &&Json| it["vhost"] == *vhost && it["auto_delete"] != true && queue_kind(it) != "stream";
+        let queues: Vec<_> =
+            survey.definitions.of("queues").iter().filter(is_federated).map(|it| text(it, "name")).collect();
+        let state = match live::await_links(&vhost, &queues, &survey.target)? {
+            true => format!("links running: {}", queues.len()),
+            false => "check the links with `rabbitmqctl federation_status`".to_owned(),
+        };
         watcher.step(&format!("Federated the queues of vhost '{vhost}'; {state}"));
     }
     outcome
@@ -122,6 +128,7 @@ fn cut_over(survey: &mut Survey, watcher: &dyn Watcher, outcome: &mut Outcome) -
     if !running.is_empty() {
         watcher.step(&format!("Stopping the source's shovels and upstreams: {}", running.len()));
         links::stop(&running, &mut survey.record, &survey.source, &survey.target)?;
+        links::forget(&running, &mut survey.reverse_record, &survey.source)?;
     }
     messages::move_all(survey, watcher, outcome)?;
     if !survey.record.stopped_links.is_empty() {

@@ -70,7 +70,7 @@ impl Survey {
             source.api.list(&format!("queues?columns={QUEUE_COLUMNS}"))?.into_iter().map(|it| (place(&it), it));
         let listed = queues.filter(|((vhost, name), _)| vhosts.contains(vhost) && !name.starts_with(PREFIX)).collect();
         let (conversion, refusals, remarks, loans) = Default::default();
-        let paused_links = links::paused(&source, &definitions, &record)?;
+        let paused_links = links::paused(&source, &definitions, [&record, &reverse_record])?;
         let mut survey = Self {
             mode: request.mode,
             source,

@@ -120,6 +120,9 @@ fn links(survey: &Survey, plan: &mut Plan) {
         true => list(&mut plan.changed, "Links that are paused on the source", "no cut-over starts them", paused),
         false => list(&mut plan.left, "Links that are paused on the source", "RabbitMQ would run them", paused),
     }
+    let readers = running.iter().filter(|it| !it["value"]["src-consumer-args"]["x-stream-offset"].is_null());
+    let consequence = "on the target they begin again at their x-stream-offset";
+    list(&mut plan.left, "Places of shovels in streams", consequence, readers.map(|it| named(it)));
     let upstreams = survey.definitions.of("parameters").iter().filter(|it| is_link(it) && it["component"] == UPSTREAM);
     let consequence =
         "an exchange federated from these misses what waits upstream at the cut-over, or is published there during it";

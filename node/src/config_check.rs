@@ -38,7 +38,8 @@ pub fn run(Command::Check { file, json }: Command) -> anyhow::Result<ExitCode> {
         let outcome = if unsupported == 0 { "accept" } else { "refuse" };
         writeln!(
             out,
-            "\nApplies: {applied}. No effect: {ineffective}. Unsupported: {unsupported}. A node would {outcome} this file."
+            "\nApplies: {applied}. No effect: {ineffective}. Unsupported: {unsupported}. \
+             A node would {outcome} this file."
         )?;
     }
     Ok(if unsupported == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -61,7 +62,7 @@ fn row(Finding { line, key, verdict, reason }: &Finding) -> [String; 4] {
 /// As in RabbitMQ, the name's ending tells the two formats apart.
 fn findings(file: &Path) -> Result<Vec<Finding>, String> {
     let text = leveret_config::read_text(file)?;
-    if file.extension().is_some_and(|ending| ending == "config") {
+    if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("config")) {
         return Ok(advanced_config::survey(&text)?.into_iter().map(of_term).collect());
     }
     let (config, mut findings) = leveret_config::check(&text, &|name| std::env::var(name).ok());

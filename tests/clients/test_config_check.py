@@ -55,7 +55,7 @@ def test_a_file_that_is_accepted_starts_a_node(tmp_path, new_node):
 
 
 def test_each_key_of_an_advanced_config_gets_a_verdict(tmp_path):
-    report = check(tmp_path / "advanced.config", ADVANCED)
+    report = check(tmp_path / "advanced.CONFIG", ADVANCED)
     assert [(it["line"], it["key"], it["verdict"]) for it in report["lines"]] == [
         (2, "rabbit.tcp_listeners", "no effect"),
         (4, "rabbitmq_shovel.shovels.good", "applies"),

@@ -28,13 +28,12 @@ from harness.migration import (
     PREFETCH,
     address,
     attempt,
-    await_arrivals,
     command,
     counts,
     fill,
+    halfway,
     leftovers,
     migrate,
-    migrating,
     read,
 )
 from harness.node import Node
@@ -154,38 +153,35 @@ def test_a_user_without_permissions_borrows_them_and_keeps_its_password(nodes, o
 
 
 def test_a_killed_move_resumes_and_an_interrupted_one_repeats_nothing(nodes, old, new, only):
-    total = 5000
-    for site in (old, new):
-        site.channel.queue_declare("a", durable=True, auto_delete=True)
-        declare(site.channel, "b", "quorum")
-    fill(old.channel, "a", numbered(1500))
-    fill(old.channel, "b", numbered(total))
+    total = 2000
+    old.channel.queue_declare("a", durable=True, auto_delete=True)
+    fill(old.channel, "a", numbered(1000))
     for side in (old, new):
         side.api.add_user("lender", "administrator", None)
     ends = [address(node, "lender:lender") for node in nodes]
-    with migrating(*ends, only):
-        await_arrivals(nodes[1], new.vhost, "a")
-    with migrating(*ends, only) as process:
-        await_arrivals(nodes[1], new.vhost, "b")
+    with halfway(ends[0], nodes[1], only, login="lender:lender"):
+        assert 0 < ready_count(old.channel, "a") < 1000
+    arrived = counts(migrate(*ends, only))["a"][2]
+    assert 1000 <= arrived <= 1000 + PREFETCH
+    assert list(dict.fromkeys(bodies(read(nodes[1], new.vhost, "a", arrived)))) == numbered(1000)
+    assert [site.api.get("users/lender/permissions") for site in (old, new)] == [[], []]
+
+    fill(old.channel, declare(old.channel, "b", "quorum"), numbered(total))
+    with halfway(*nodes, only) as (process, wan):
         process.send_signal(signal.SIGINT)
+        wan.release()
         assert (process.wait(), "interrupted" in process.stderr.read()) == (1, True)
     assert 0 < ready_count(old.channel, "b") == total - ready_count(new.channel, "b")
-    moved = counts(migrate(*ends, only))
-    assert 1500 <= moved["a"][2] <= 1500 + PREFETCH
-    assert list(dict.fromkeys(bodies(read(nodes[1], new.vhost, "a", moved["a"][2])))) == numbered(1500)
+    migrate(*nodes, only)
     assert bodies(read(nodes[1], new.vhost, "b", total)) == numbered(total)
-    assert [site.api.get("users/lender/permissions") for site in (old, new)] == [[], []]
     assert leftovers(nodes[1]) == []
 
 
 def test_a_stream_is_copied_once_across_a_kill_and_only_what_is_new_goes_back(nodes, old, new, only):
-    total = 4000
-    for site in (old, new):
-        declare(site.channel, "s", "stream")
-    fill(old.channel, "s", numbered(total))
-    with migrating(*nodes, only):
-        await_arrivals(nodes[1], new.vhost, "s")
-    publish(new.channel, "s", ["native"])
+    total = 1200
+    fill(old.channel, declare(old.channel, "s", "stream"), numbered(total))
+    with halfway(*nodes, only):
+        publish(new.channel, "s", ["native"])
     assert 0 < counts(migrate(*nodes, only))["s"][0] < total
     copied = bodies(read(nodes[1], new.vhost, "s", total + 1, stream_offset="first"))
     assert [body for body in copied if body != "native"] == numbered(total)
@@ -204,6 +200,13 @@ def test_a_full_or_silent_queue_fails_with_nothing_lost_and_the_others_move(node
     assert "the target has refused 3 messages" in done.stderr
     assert "it holds 2 messages, and has delivered none" in done.stderr
     assert counts(done.stdout) == {"full": [2, 3, 2], "held": [0, 2, 0], "plain": [2, 0, 2]}
+
+
+@pytest.mark.slow
+def test_a_second_migration_is_kept_out(nodes, old, new, only):
+    fill(old.channel, declare(old.channel, "q"), numbered(2000))
+    with halfway(*nodes, only):
+        assert "another migration" in attempt(*nodes, only, "--yes", "--timeout=1").stderr
 
 
 def test_a_blocked_target_is_named_and_nothing_is_lost(nodes, old, new, only):

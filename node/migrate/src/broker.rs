@@ -53,7 +53,7 @@ impl Broker {
         let (api, user) = (Api::new(&url, &credentials, trust, patience), &credentials.user);
         let me = api.get("whoami").map_err(|error| match status_of(&error) {
             Some(401) => anyhow!("{} at {} refuses the login of user '{user}'", side.name(), api.url),
-            _ => error.context(format!("cannot use {}", side.name())),
+            _ => error.context(format!("cannot use --{flag} as a management address")),
         })?;
         // Before 3.9 they are one string.
         let has_tag = |tag: &str| {

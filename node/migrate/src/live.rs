@@ -85,7 +85,8 @@ fn twins(vhost: &str, originals: &[Json], excluded: &str) -> Vec<Json> {
         let scope = if matches!(text(policy, "apply-to"), "" | "all") { "queues" } else { text(policy, "apply-to") };
         let name = format!("{PREFIX}.{}", text(policy, "name"));
         json!({
-            "vhost": vhost, "name": name.strip_suffix('.').unwrap_or(&name), "pattern": except(excluded, text(policy, "pattern")),
+            "vhost": vhost, "name": name.strip_suffix('.').unwrap_or(&name),
+            "pattern": except(excluded, text(policy, "pattern")),
             "apply-to": scope, "priority": above.saturating_add(rank), "definition": keys,
         })
     };

@@ -118,7 +118,8 @@ fn migrate(options: Options) -> anyhow::Result<ExitCode> {
     outcome.failures.iter().for_each(|failure| eprintln!("error: {}", printable(failure)));
     if !outcome.failures.is_empty() {
         bail!(
-            "the migration is not finished; what has not moved is still on the source, and the same command goes on from here"
+            "the migration is not finished; what has not moved is still on the source, and the same \
+             command goes on from here"
         );
     }
     Ok(ExitCode::SUCCESS)

@@ -5,15 +5,18 @@ import subprocess
 import time
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from pika.adapters.blocking_connection import BlockingChannel
 
 from harness.api import Api
-from harness.client import Message, connected, publish, ready_count, subscribe
+from harness.client import Message, connected, eventually, publish, ready_count, subscribe
 from harness.node import Node, binary
 from harness.rabbitmq import RabbitMQ
+from harness.wan import Wan
 
 Broker = Node | RabbitMQ
+Halfway = tuple[subprocess.Popen[str], Wan]
 RUN_SECONDS = 100
 # The most that a kill repeats.
 PREFETCH = 500
@@ -56,6 +59,16 @@ def migrating(source: Broker | str, target: Broker | str, *flags: str) -> Iterat
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def halfway(source: Broker | str, target: Node, *flags: str, login: str = "guest:guest") -> Iterator[Halfway]:
+    """A migration that is held up once some hundreds of small messages are across, and killed at the end."""
+    with Wan(urlsplit(target.url()).port or 0, 0, stall_after_bytes=30_000) as wan:
+        detour = f"--to-amqp=amqp://127.0.0.1:{wan.port}"
+        with migrating(source, address(target, login), detour, *flags) as process:
+            eventually(wan.is_stalled, "the first messages")
+            yield process, wan
 
 
 def counts(output: str) -> dict[str, list[int]]:

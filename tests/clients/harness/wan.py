@@ -13,7 +13,8 @@ from harness.relay import hang_up, in_background
 class Wan:
     """Adds `round_trip_seconds`, half in each direction. A cut loses what is on its way; a stall only holds it up."""
 
-    def __init__(self, port: int, round_trip_seconds: float = 0.1) -> None:
+    def __init__(self, port: int, round_trip_seconds: float = 0.1, stall_after_bytes: int = 0) -> None:
+        self._bytes_until_stall = stall_after_bytes
         self._target, self._delay_seconds = port, round_trip_seconds / 2
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
@@ -36,6 +37,13 @@ class Wan:
     def stall(self, seconds: float) -> None:
         self._flows.clear()
         time.sleep(seconds)
+        self._flows.set()
+
+    def is_stalled(self) -> bool:
+        return not self._flows.is_set()
+
+    def release(self) -> None:
+        """Ends the stall that `stall_after_bytes` has begun."""
         self._flows.set()
 
     def _accept(self) -> None:
@@ -67,5 +75,8 @@ class Wan:
                 time.sleep(max(0, due - time.monotonic()))
                 self._flows.wait()
                 outlet.sendall(data)
+                if 0 < self._bytes_until_stall <= len(data):
+                    self._flows.clear()
+                self._bytes_until_stall -= len(data)
         self._flows.wait()
         hang_up(outlet)

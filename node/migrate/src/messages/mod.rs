@@ -59,7 +59,16 @@ pub fn move_all(survey: &mut Survey, watcher: &dyn Watcher, outcome: &mut Outcom
         .vhosts()
         .iter()
         .try_for_each(|vhost| move_vhost(survey, vhost, watcher, outcome).map(|more| consumed += more));
-    let left: u64 = outcome.counts.iter().filter(|it| it.kind != "stream").filter_map(|it| it.on_source).sum();
+    let sum = |is_on_target| -> u64 {
+        let counts = outcome.counts.iter().filter(|it| it.kind != "stream" && it.on_target.is_some() == is_on_target);
+        counts.filter_map(|it| it.on_source).sum()
+    };
+    let (left, stranded) = (sum(true), sum(false));
+    if stranded > 0 {
+        outcome
+            .advice
+            .push(format!("Messages that stay on the source, since the target lacks their queue: {stranded}."));
+    }
     if left > 0 {
         outcome.advice.push(format!(
             "Messages still in the source's queues: {left}. Run this again once nothing publishes there."
@@ -134,7 +143,8 @@ fn move_vhost(survey: &mut Survey, vhost: &str, watcher: &dyn Watcher, outcome: 
 fn lock(target: &mut Connection<'_>) -> anyhow::Result<()> {
     let (name, began) = (format!("{PREFIX}.lock"), Instant::now());
     // Any other refusal, as for the vhost's limit on queues, is no reason to stop.
-    while matches!(target.ask(connection::declaration(&name, false))?, Reply::ChannelClosed(it) if it.code == Some(RESOURCE_LOCKED))
+    while let Reply::ChannelClosed(refusal) = target.ask(connection::declaration(&name, false))?
+        && refusal.code == Some(RESOURCE_LOCKED)
     {
         ensure!(
             began.elapsed() < LOCK_PATIENCE.min(target.broker.patience),

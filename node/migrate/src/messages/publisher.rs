@@ -85,7 +85,7 @@ impl Publisher {
         self.published += 1;
     }
 
-    /// Returns once the target has answered for each. Even if it fails, it has acked those that were stored, and no other.
+    /// Returns once the target has answered for each. Even on failure, it has acked those stored and no other.
     pub fn forward(&mut self, batch: &[Delivery], passage: &mut Passage<'_, '_>) -> anyhow::Result<()> {
         let first = self.published + 1;
         batch.iter().for_each(|delivery| self.publish(delivery.message(), passage));

@@ -65,7 +65,8 @@ fn consume(publisher: &mut Publisher, passage: &mut Passage<'_, '_>, goal: u64) 
             let seconds = patience.as_secs();
             ensure!(
                 delivered_at.elapsed() < patience,
-                "it holds {ready} messages, and has delivered none for {seconds} s; another consumer may be its single active one"
+                "it holds {ready} messages, and has delivered none for {seconds} s; another consumer may be its \
+                 single active one"
             );
             asked_at = Instant::now();
         }

@@ -14,6 +14,8 @@ use crate::connection::{Connection, Delivery};
 const QUIET: Duration = Duration::from_millis(300);
 /// RabbitMQ counts a stream's messages only every few seconds, so one that it calls empty may not be.
 const QUIET_IF_EMPTY: Duration = Duration::from_secs(1);
+/// For a stream whose last offset so far agrees with the broker's count, as it does until retention sets in.
+const QUIET_IF_COUNTED: Duration = Duration::from_millis(40);
 /// A stream that is being written is never quiet.
 const LONGEST_LOOK: Duration = Duration::from_secs(5);
 
@@ -58,7 +60,12 @@ pub fn end_of(connection: &mut Connection<'_>, other: &mut Connection<'_>, strea
             end = offset_of(&delivery)?.saturating_add(1);
             connection.ack(delivery.tag);
         }
-        if heard_at.elapsed() >= if end == 0 { QUIET_IF_EMPTY } else { QUIET } || began.elapsed() >= LONGEST_LOOK {
+        let quiet = match end {
+            0 => QUIET_IF_EMPTY,
+            _ if end == counted => QUIET_IF_COUNTED,
+            _ => QUIET,
+        };
+        if heard_at.elapsed() >= quiet || began.elapsed() >= LONGEST_LOOK {
             return connection.close_channel().map(|()| end);
         }
     }

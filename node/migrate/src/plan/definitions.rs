@@ -140,8 +140,8 @@ fn federation(survey: &Survey, plan: &mut Plan) {
         }
         Mode::Live => {
             let consequence = format!(
-                "until --cut-over, the target's queues draw on the source's as their consumers need messages. The target \
-                 stores the source's login for that, and must reach {}",
+                "until --cut-over, the target's queues draw on the source's as their consumers need messages. The \
+                 target stores the source's login for that, and must reach {}",
                 survey.source.amqp
             );
             list(&mut plan.changed, "Federation", &consequence, survey.definitions.vhosts().iter().map(vhost));

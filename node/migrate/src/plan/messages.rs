@@ -53,7 +53,8 @@ fn moving(survey: &Survey, plan: &mut Plan) {
         say(
             &mut plan.changed,
             format!(
-                "Any user-id but '{user}': it moves to the header {USER_HEADER}. It stays if '{user}' has the `impersonator` tag on the target"
+                "Any user-id but '{user}': it moves to the header {USER_HEADER}. It stays if '{user}' has the \
+                 `impersonator` tag on the target"
             ),
         );
     }

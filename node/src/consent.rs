@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use crate::cluster::output::{Output, complain};
+use crate::terminal::is_agreed;
 
 #[derive(clap::Args)]
 pub struct Consent {
@@ -39,11 +40,4 @@ pub fn plan_and_do<T: Serialize>(
     let outcome = ask(true)?;
     output.print(&outcome, |out| write(out, &outcome))?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_agreed() -> io::Result<bool> {
-    let mut answer = String::new();
-    write!(io::stderr(), "Go ahead? [y/N] ")?;
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

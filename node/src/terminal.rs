@@ -24,6 +24,13 @@ pub fn moment(ms: u64) -> String {
     time.format("%Y-%m-%d %H:%M:%S%.3f UTC").to_string()
 }
 
+pub fn is_agreed() -> io::Result<bool> {
+    let mut answer = String::new();
+    write!(io::stderr(), "Go ahead? [y/N] ")?;
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// The first `text_columns` are aligned left, and the numbers after them right.
 pub fn write_table<const N: usize>(
     out: &mut dyn Write,

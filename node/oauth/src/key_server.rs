@@ -1,17 +1,14 @@
 //! Downloads a provider's key set over HTTPS, from where it is configured or where OpenID discovery says.
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use leveret_config::oauth;
+use leveret_tls::web;
 use serde_json::Value;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::key::Key;
-use crate::pem;
 
 /// For each of two requests, within the ten seconds that a client has to log in.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -24,22 +21,13 @@ pub struct KeyServer {
 
 impl KeyServer {
     pub fn new(config: oauth::KeyServer) -> anyhow::Result<Self> {
-        let authorities = match &config.authorities_file {
-            Some(path) => {
-                authorities(path).with_context(|| format!("`auth_oauth2.https.cacertfile`: {}", path.display()))?
-            }
-            None => rustls_native_certs::load_native_certs().certs.iter().map(|der| der.to_vec()).collect(),
-        };
+        let authorities =
+            web::authorities(config.authorities_file.as_deref()).context("`auth_oauth2.https.cacertfile`")?;
         ensure!(
             !authorities.is_empty() || !config.verifies_peer,
             "this system has no trusted certificates to check the key server with; set `auth_oauth2.https.cacertfile`"
         );
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, and only public keys are fetched")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
-            .root_certs(RootCerts::from(authorities.iter().map(|der| Certificate::from_der(der).to_owned())))
-            .disable_verification(!config.verifies_peer);
+        let tls = web::trusting(&authorities).disable_verification(!config.verifies_peer);
         let agent = Agent::config_builder()
             .tls_config(tls.build())
             .https_only(true)
@@ -71,11 +59,4 @@ impl KeyServer {
         // Credentials and the query may be secret.
         get().with_context(|| url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or(url).to_owned())
     }
-}
-
-fn authorities(path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
-    let sections = pem::sections(path)?.into_iter();
-    let certificates: Vec<_> = sections.filter(|(label, _)| label == "CERTIFICATE").map(|(_, der)| der).collect();
-    ensure!(!certificates.is_empty(), "it holds no certificate in PEM form");
-    Ok(certificates)
 }

@@ -89,7 +89,7 @@ fn check_and_upload(
     }
     let mut definitions = Mirror::default().follow(inventory.definitions(), None, &[]).map_err(refused)?;
     if *pause_links {
-        definitions.extend(leveret_links::pauses(inventory.definitions()));
+        definitions.extend(leveret_links::pausing::everything(inventory.definitions()));
     }
     let client = target.find(None)?;
     client.ensure_trusted()?;

@@ -14,7 +14,7 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 const CONVERT: &str = "`openssl pkcs8 -topk8 -v2 aes256 -in OLD -out NEW` converts it";
 
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let certificates = sections(&text(&read(path)?))?;
+    let certificates = sections(&as_text(path)?)?;
     ensure!(!certificates.is_empty(), "it holds no certificate in PEM form (ASCII text with BEGIN CERTIFICATE)");
     Ok(certificates)
 }
@@ -27,7 +27,7 @@ pub fn revocation_lists(path: &Path) -> anyhow::Result<Vec<CertificateRevocation
 }
 
 pub fn key(path: &Path, password: Option<&Password>) -> anyhow::Result<PrivateKeyDer<'static>> {
-    let text = text(&read(path)?);
+    let text = as_text(path)?;
     ensure!(!text.contains("Proc-Type: 4,ENCRYPTED"), "the key is encrypted in OpenSSL's old way; {CONVERT}");
     // The PEM reader would skip a section with the longer label.
     let relabelled = text.replace("ENCRYPTED PRIVATE KEY-----", "PRIVATE KEY-----");
@@ -43,6 +43,10 @@ pub fn key(path: &Path, password: Option<&Password>) -> anyhow::Result<PrivateKe
         bail!("`password` does not decrypt the key; if it is right, the encryption is too old, and {CONVERT}");
     };
     Ok(PrivatePkcs8KeyDer::from(decrypted.as_bytes().to_vec()).into())
+}
+
+pub fn as_text(path: &Path) -> anyhow::Result<String> {
+    Ok(text(&read(path)?))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -5,34 +5,42 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use leveret_config::discovery::WebService;
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use ureq::tls::{Certificate, ClientCert, PrivateKey, TlsConfig, TlsConfigBuilder};
 
 use crate::pem;
 
-fn certificates(file: &Path) -> anyhow::Result<Vec<Certificate<'static>>> {
-    let all = pem::certificates(file).with_context(|| format!("cannot use {}", file.display()))?;
-    Ok(all.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+pub fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Those in the file, or else the system's.
+pub fn authorities(file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    match file {
+        Some(file) => pem::certificates(file).with_context(|| file.display().to_string()),
+        None => Ok(rustls_native_certs::load_native_certs().certs),
+    }
+}
+
+fn converted(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
+    certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+}
+
+pub fn trusting(authorities: &[CertificateDer<'_>]) -> TlsConfigBuilder {
+    TlsConfig::builder().unversioned_rustls_crypto_provider(provider()).root_certs(converted(authorities).into())
 }
 
 /// Reads the files. The service's URL is not looked at.
 pub fn client_config(service: &WebService) -> anyhow::Result<TlsConfig> {
-    let authorities = match &service.authority_file {
-        Some(file) => certificates(file)?,
-        None => rustls_native_certs::load_native_certs()
-            .certs
-            .iter()
-            .map(|der| Certificate::from_der(der).to_owned())
-            .collect(),
-    };
     let identity = service.certificate_file.as_ref().map(|file| {
         let key_file = service.key_file.as_ref().unwrap_or(file);
-        let key = std::fs::read(key_file).map_err(Into::into).and_then(|pem| PrivateKey::from_pem(&pem));
-        let key = key.with_context(|| format!("cannot use {}", key_file.display()))?;
-        anyhow::Ok(ClientCert::new_with_certs(&certificates(file)?, key))
+        let key = pem::as_text(key_file).and_then(|pem| Ok(PrivateKey::from_pem(pem.as_bytes())?));
+        let key = key.with_context(|| key_file.display().to_string())?;
+        let chain = pem::certificates(file).with_context(|| file.display().to_string())?;
+        anyhow::Ok(ClientCert::new_with_certs(&converted(&chain), key))
     });
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(RootCerts::from(authorities));
+    let config = trusting(&authorities(service.authority_file.as_deref())?);
     Ok(config.client_cert(identity.transpose()?).disable_verification(service.trusts_anyone).build())
 }

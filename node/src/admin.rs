@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, anyhow};
 use leveret_admin::{Admin, Certificate, Definitions, Host, Listener, Options};
 use leveret_broker::Pattern;
-use leveret_config::{Config, LogLevel};
+use leveret_config::http::Endpoint;
+use leveret_config::{Config, LogLevel, tls};
 use leveret_engine::peer::Address;
 use leveret_server::Node;
 use leveret_server::inspection::{self, Process};
@@ -90,6 +91,15 @@ pub fn prepare(
     })
 }
 
+/// Those of the two that are listened on.
+pub fn endpoints<'a>(
+    plain: &'a Endpoint,
+    secure: Option<&'a tls::Https>,
+) -> impl Iterator<Item = (&'a Endpoint, Option<&'a tls::Options>)> {
+    let plain = Some((plain, None)).filter(|_| !plain.is_disabled && (plain.is_configured || secure.is_none()));
+    plain.into_iter().chain(secure.map(|it| (&it.endpoint, Some(&it.options))))
+}
+
 /// They are announced at once, since a load balancer may ask a node that is still starting.
 fn listen(config: &Config, listening: &mut Vec<(&'static str, Listening)>) -> anyhow::Result<Vec<Listener>> {
     let mut all = Vec::new();
@@ -97,8 +107,7 @@ fn listen(config: &Config, listening: &mut Vec<(&'static str, Listening)>) -> an
         (&config.http.management, &config.tls.management, "the HTTP API", ["http", "https"], false),
         (&config.http.prometheus, &config.tls.prometheus, "metrics", ["http/prometheus", "https/prometheus"], true),
     ] {
-        let plain = Some((plain, None)).filter(|_| !plain.is_disabled && (plain.is_configured || secure.is_none()));
-        for (endpoint, tls) in plain.into_iter().chain(secure.as_ref().map(|it| (&it.endpoint, Some(&it.options)))) {
+        for (endpoint, tls) in endpoints(plain, secure.as_ref()) {
             let (credentials, port) = (tls.map(Credentials::watch).transpose()?, endpoint.port);
             let socket = listeners::bind(endpoint.interface, port, TcpListener::bind);
             let socket = socket.with_context(|| format!("cannot listen on port {port} for {purpose}"))?;

@@ -10,9 +10,11 @@ mod consent;
 mod control;
 mod ctl;
 mod departure;
+mod doctor;
 mod listeners;
 mod logging;
 mod machine;
+mod manual;
 mod peering;
 mod secrets;
 mod segment;
@@ -20,6 +22,7 @@ mod serve;
 mod settings;
 mod standby;
 mod stopping;
+mod supervisor;
 mod terminal;
 
 use std::process::ExitCode;
@@ -38,6 +41,8 @@ struct Arguments {
 enum Command {
     /// Run a broker node
     Serve(serve::Options),
+    /// Check that this machine is fit to run a node, and say how to fix what is not
+    Doctor(doctor::Options),
     /// Look at or change the cluster, through a node that runs on this machine
     Cluster(cluster::Options),
     /// Look at this site's part in a warm standby, or change it
@@ -54,6 +59,8 @@ enum Command {
     Bench(leveret_benches::Command),
     /// Print a script that has a shell complete this program's commands
     Completions(completions::Options),
+    /// Write a man page for each of this program's commands
+    Manual(manual::Options),
 }
 
 fn main() -> ExitCode {
@@ -65,11 +72,13 @@ fn main() -> ExitCode {
     let arguments = Arguments::from_arg_matches(&grammar.get_matches_mut()).unwrap_or_else(|error| error.exit());
     let outcome = match arguments.command {
         Command::Serve(options) => serve::run(options).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(options) => Ok(doctor::run(options)),
         Command::Cluster(options) => Ok(cluster::run(options)),
         Command::Standby(options) => Ok(standby::run(options)),
         Command::Backup(options) => Ok(backup::take(options)),
         Command::Restore(options) => Ok(backup::restore(options)),
         Command::Completions(options) => completions::print(&options, grammar).map(|()| ExitCode::SUCCESS),
+        Command::Manual(options) => manual::write(&options, grammar).map(|()| ExitCode::SUCCESS),
         Command::Segment(command) => segment::run(command),
         Command::Bench(command) => leveret_benches::run(command).map(|()| ExitCode::SUCCESS),
     };

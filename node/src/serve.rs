@@ -16,6 +16,7 @@ use crate::control::Controls;
 use crate::departure::{self, Departures};
 use crate::listeners::Listening;
 use crate::stopping::{self, Afterwards, Event};
+use crate::supervisor::{self, State};
 use crate::{admin, control, listeners, logging, peering, settings};
 
 #[derive(clap::Args)]
@@ -31,13 +32,19 @@ pub struct Options {
     node_name: Option<String>,
 }
 
+impl Options {
+    pub fn load(&self) -> anyhow::Result<Configuration> {
+        configuration::load(self.config.as_deref(), self.data_dir.as_deref(), self.node_name.as_deref())
+    }
+}
+
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let Configuration { config, advanced, name, data_dir, files, warnings } =
-        configuration::load(options.config.as_deref(), options.data_dir.as_deref(), options.node_name.as_deref())?;
+    let Configuration { config, advanced, name, data_dir, files, warnings } = options.load()?;
     logging::start(&config.log)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     files.iter().for_each(|file| tracing::info!("read {}", file.display()));
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    supervisor::notify(State::Starting);
     uring::probe()?;
     let lock = Arc::new(DirectoryLock::acquire(&data_dir)?);
     let _pid_file = PidFile::write()?;
@@ -55,7 +62,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 
     let admin = admin::prepare(&config, &files, &listening, peer_address, &standby_addresses)?;
 
-    let shards = config.shards.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
+    let shards = settings::shards(&config)?;
     let mut settings = settings::for_server(config, advanced, data_dir.clone(), cluster, standby, shards)?;
     settings.starts_paused = departures.is_paused();
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
@@ -111,4 +118,5 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 fn announce(listening: &[Listening]) {
     listening.iter().for_each(Listening::announce);
     tracing::info!("ready");
+    supervisor::notify(State::Ready);
 }

@@ -24,13 +24,9 @@ pub fn for_server(
     standby: StandbySettings,
     shards: usize,
 ) -> anyhow::Result<Settings> {
-    let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
-    let bytes = |limit| match limit {
-        Limit::Relative(share) => (memory_bytes as f64 * share) as u64,
-        Limit::Bytes(bytes) => bytes,
-    };
-    let files = machine::raise_file_limit();
-    let files_for_connections = files.saturating_sub(FILES_KEPT_PER_SHARD * (shards as u64 + 1)).max(files / 4);
+    let [memory_limit_bytes, disk_free_limit_bytes] =
+        [config.memory_high_watermark, config.disk_free_limit].map(|limit| bytes(&config, limit));
+    let files_for_connections = files_for_connections(machine::raise_file_limit(), shards);
     let mechanism = |mechanism: &Mechanism| match mechanism {
         Mechanism::Plain => amqp091::Mechanism::Plain,
         Mechanism::External => amqp091::Mechanism::External,
@@ -91,8 +87,24 @@ pub fn for_server(
         starts_paused: false,
         max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),
         journal_bytes: config.journal_max_bytes,
-        memory_limit_bytes: bytes(config.memory_high_watermark),
-        disk_free_limit_bytes: bytes(config.disk_free_limit),
+        memory_limit_bytes,
+        disk_free_limit_bytes,
         release_memory: allocator::release_memory,
     })
+}
+
+pub fn shards(config: &Config) -> std::io::Result<usize> {
+    config.shards.map_or_else(|| std::thread::available_parallelism().map(usize::from), Ok)
+}
+
+pub fn bytes(config: &Config, limit: Limit) -> u64 {
+    let memory_bytes = config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes);
+    match limit {
+        Limit::Relative(share) => (memory_bytes as f64 * share) as u64,
+        Limit::Bytes(bytes) => bytes,
+    }
+}
+
+pub fn files_for_connections(file_limit: u64, shards: usize) -> u64 {
+    file_limit.saturating_sub(FILES_KEPT_PER_SHARD * (shards as u64 + 1)).max(file_limit / 4)
 }

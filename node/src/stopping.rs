@@ -8,6 +8,8 @@ use leveret_server::Node;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
+use crate::supervisor::{self, State};
+
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Wrappers such as `timeout` signal both the process and its group, which is one request.
 const SIGNAL_ECHO: Duration = Duration::from_secs(1);
@@ -58,6 +60,8 @@ pub fn await_stop(node: &Node, events: &Receiver<Event>) -> anyhow::Result<After
             Event::StopRequested => afterwards = Afterwards::Exit,
             Event::DepartureRecorded => {}
         }
+        let will_exit = signalled_at.is_some() || matches!(afterwards, Afterwards::Exit);
+        supervisor::notify(if will_exit { State::Stopping } else { State::Restarting });
         deadline.get_or_insert_with(|| {
             tracing::info!("stopping");
             node.stop();

@@ -2,12 +2,13 @@
 
 import json
 import socket
+import subprocess
 import sys
 import threading
 
 from harness.client import confirming, connected, declare
 from harness.control import ctl
-from harness.node import REPOSITORY
+from harness.node import REPOSITORY, binary
 
 PROFILE = REPOSITORY / "node/deploy/seccomp.json"
 UNDER_PROFILE = [sys.executable, "-I", str(REPOSITORY / "tests/clients/harness/seccomp.py")]
@@ -36,6 +37,12 @@ def test_the_profile_that_ships_is_enough_to_serve_and_to_stop(new_node):
     node.start()
     with connected(node.url()) as connection:
         assert connection.channel().basic_get("q")[2] == b"m"
+
+
+def test_the_profile_lets_a_shell_run_commands_and_the_doctor_work(new_node):
+    command = [*UNDER_PROFILE, str(PROFILE), "/bin/sh", "-ec", '"$@" | cat', "sh", binary(), "doctor", "--json"]
+    done = subprocess.run([*command, *new_node().options()], capture_output=True, check=True, env={})
+    assert json.loads(done.stdout)["is_fit"]
 
 
 def test_a_port_that_is_about_to_come_free_is_waited_for(new_node):

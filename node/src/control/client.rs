@@ -43,7 +43,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(data_dir: PathBuf, found_owner: Option<u32>, patience: Option<Duration>) -> Self {
+    pub fn new(data_dir: PathBuf, found_owner: Option<u32>, patience: Option<Duration>) -> Self {
         Self { data_dir, stands_in_for: None, found_owner, patience }
     }
 

@@ -173,8 +173,8 @@ class Node:
             self.kill()
         assert "panicked" not in self.output(), self.output()
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        assert not self.running, "the node is already running"
+    def options(self) -> list[str]:
+        """Writes the configuration, and returns what `leveret serve` is told."""
         listeners = [
             f"listeners.tcp.1 = 127.0.0.1:{self.port}",
             "management.tcp.ip = 127.0.0.1",
@@ -183,13 +183,16 @@ class Node:
             "prometheus.tcp.port = 0",
         ]
         self._config_file.write_text("\n".join([*listeners[:1], *self.config, *listeners[1:], ""]))
-        options = ["--config", str(self._config_file), "--data-dir", str(self.data_dir)]
+        return ["--config", str(self._config_file), "--data-dir", str(self.data_dir), "--node-name", self.name]
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        assert not self.running, "the node is already running"
         # A secret from the shell would have every node listen for peers on the same port.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(SECRET_VARIABLES)}
         # Files, because a pipe that nobody reads would stall a talkative node.
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
             self._process = subprocess.Popen(
-                [*self.launcher, str(binary()), "serve", *options, "--node-name", self.name],
+                [*self.launcher, str(binary()), "serve", *self.options()],
                 env=inherited | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,

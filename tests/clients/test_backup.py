@@ -71,7 +71,11 @@ def test_a_damaged_or_partial_backup_is_refused_before_anything_changes(backup, 
     empty.start()
     with channel_on(empty) as channel:
         messages = drain(channel, "q")
-    assert (bodies(messages), messages[0].properties.content_type, messages[0].headers["k"]) == (numbered(20), "text/plain", 1)
+    assert (bodies(messages), messages[0].properties.content_type, messages[0].headers["k"]) == (
+        numbered(20),
+        "text/plain",
+        1,
+    )
 
 
 def test_a_backup_replaces_no_file_and_a_restore_no_data(node, backup):

@@ -90,6 +90,8 @@ TABLE = [
     (MONITORS, "GET", "/nodes /nodes/{node} /nodes/{node}/memory /nodes/{node}/memory/relative /log-level", None),
     (MONITORS, "GET", "/auth/attempts/{node} /auth/attempts/{node}/source /cluster /cluster/quorum-critical", None),
     (MONITORS, "GET", "/connections/{connection} /connections/{connection}/channels /channels/{channel}", None),
+    (MONITORS, "GET", "/standby", None),
+    (ADMINS, "POST", "/standby/{operation}", {}),
     (MONITORS, "DELETE", "/auth/attempts/{node} /auth/attempts/{node}/source", None),
     (ADMINS, "GET", "/users /users/without-permissions /users/{name} /auth/hash_password/{password}", None),
     (ADMINS, "GET", "/permissions /permissions/{vhost}/{user} /vhosts/{vhost}/permissions /vhosts/{name}", None),
@@ -166,6 +168,7 @@ def filled(node, path, connection):
         eventually(lambda: len(api.get("shovels")) == 2 and api.get("federation-links"), "the links")
         names |= {"id": api.get("federation-links")[0]["id"]}
     names |= {"port": node.url().rsplit(":", 1)[1].split("/")[0], "protocols": "amqp", "within": "1", "unit": "days"}
+    names |= {"operation": "rehearse"} if path.startswith("/standby") else {}
     names |= {"connection": connection, "channel": f"{connection} (1)"}
     names |= {"name": "max-connections"} if "-limits" in path else {"name": "khepri_db"} if "flags" in path else {}
     return re.sub(r"\{(\w+)\}", lambda found: escaped(names.get(found[1], "x")), path)[1:]
@@ -193,8 +196,8 @@ def test_a_route_serves_those_who_may_and_no_one_else(node, allowed, method, pat
             statuses[user] = status_for(caller)
         if method != "GET" and statuses[user] != 401:
             admin.post("definitions", FURNITURE)
-    # A queue's only member cannot be removed.
-    success = {400} if path.endswith("replicas/delete") else {200, 201, 202, 204}
+    # A queue's only member cannot be removed, and a primary has no promotion to rehearse.
+    success = {400} if path.endswith(("replicas/delete", "standby/{operation}")) else {200, 201, 202, 204}
     assert {user for user, status in statuses.items() if status in success} == allowed, statuses
     assert {status for user, status in statuses.items() if user not in allowed} <= {401}, statuses
 

@@ -26,7 +26,17 @@ from harness.metrics import Scrape
 from harness.standby import await_status, catch_up, report, run_on
 from harness.wire import fill
 
-EXPORTED = ["users", "vhosts", "permissions", "topic_permissions", "parameters", "policies", "queues", "exchanges", "bindings"]
+EXPORTED = [
+    "users",
+    "vhosts",
+    "permissions",
+    "topic_permissions",
+    "parameters",
+    "policies",
+    "queues",
+    "exchanges",
+    "bindings",
+]
 
 
 @pytest.fixture
@@ -65,7 +75,11 @@ def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is
         ("DELETE", "queues/%2F/q", None),
         ("DELETE", "queues/%2F/q/contents", None),
         ("POST", "queues/%2F/q/get", {"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}),
-        ("POST", "exchanges/%2F/amq.default/publish", {"routing_key": "q", "payload": "", "payload_encoding": "string", "properties": {}}),
+        (
+            "POST",
+            "exchanges/%2F/amq.default/publish",
+            {"routing_key": "q", "payload": "", "payload_encoding": "string", "properties": {}},
+        ),
     ]:
         reply = api.request(method, path, body)
         assert (reply.status, "standby" in reply.text) == (503, True), f"{method} {path}: {reply.text}"
@@ -73,7 +87,9 @@ def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is
     assert run_on(sites.b, "standby", "promote").returncode == 1, "there is no terminal to ask on"
     assert report(sites.b, "standby", "promote", "--rehearse")["queues"][0]["error"] is None
     sites.cut(stays_down=True)
-    await_status(sites.b, lambda it: it["error"] and it["lag_messages"] is None and it["lag_seconds"] > 1, "the lag to grow")
+    await_status(
+        sites.b, lambda it: it["error"] and it["lag_messages"] is None and it["lag_seconds"] > 1, "the lag to grow"
+    )
     assert "needs the primary" in run_on(sites.b, "standby", "switchover", "--yes").stderr
     assert sites.secret not in sites.a.output() + sites.b.output()
 
@@ -116,7 +132,9 @@ def test_a_switchover_keeps_priorities_counts_delays_and_times(sites):
         publish(channel, "ranked", ["high"], priority=5)
         publish(channel, declare(channel, "retried", "quorum"), ["seen", "unseen"])
         channel.basic_reject(get(channel, "retried").tag)
-        publish(channel, declare(channel, "later", "quorum"), ["x"], headers={"x-opt-delivery-time": now_ms() + HOUR_MS})
+        publish(
+            channel, declare(channel, "later", "quorum"), ["x"], headers={"x-opt-delivery-time": now_ms() + HOUR_MS}
+        )
         publish(channel, declare(channel, "log", "stream"), numbered(5))
         declare(channel, "brief", message_ttl=3000, **dead_letters_to(declare(channel, "dead")))
         catch_up(sites.b)
@@ -126,7 +144,10 @@ def test_a_switchover_keeps_priorities_counts_delays_and_times(sites):
         assert marked(drain(channel, "ranked")) == ["high", "low"]
         retried = drain(channel, "retried")
         assert (marked(retried), retried[0].headers["x-delivery-count"]) == (["seen*", "unseen"], 1)
-        assert (ready_count(channel, "later"), Api(sites.b.http_url()).get("queues/%2F/later")["messages_delayed"]) == (0, 1)
+        assert (ready_count(channel, "later"), Api(sites.b.http_url()).get("queues/%2F/later")["messages_delayed"]) == (
+            0,
+            1,
+        )
         assert bodies(stream_reader(channel.connection, "log", 3).take(2)) == ["3", "4"]
         await_ready_count(channel, "dead", 1)
 

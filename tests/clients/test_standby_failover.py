@@ -15,7 +15,9 @@ from harness.standby import await_status, catch_up, report
 @contextlib.contextmanager
 def load_on(node, firsts=(0, 0, 0)):
     with contextlib.ExitStack() as stack:
-        loads = [Sequence(node.url(), kind, kind == "stream", first) for kind, first in zip(QUEUE_TYPES, firsts, strict=True)]
+        loads = [
+            Sequence(node.url(), kind, kind == "stream", first) for kind, first in zip(QUEUE_TYPES, firsts, strict=True)
+        ]
         yield [stack.enter_context(load) for load in loads]
 
 

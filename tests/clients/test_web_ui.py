@@ -32,6 +32,7 @@ from harness.client import (
 )
 from harness.cluster import Cluster
 from harness.node import Node
+from harness.standby import catch_up
 from harness.tokens import SigningKey
 from web_ui import ORDERS, Tab, chromium, expect, shop_pages, stock_shop, trading
 
@@ -48,7 +49,7 @@ def browser() -> Iterator[Any]:
 
 
 @pytest.fixture
-def new_tab(browser: Any, new_node: object, new_cluster: object) -> Iterator[Callable[..., Tab]]:
+def new_tab(browser: Any, new_node: object, new_cluster: object, new_sites: object) -> Iterator[Callable[..., Tab]]:
     """Asks for the makers of nodes so that tabs close before their nodes do."""
     with contextlib.ExitStack() as cleanup:
         yield lambda node, **options: cleanup.enter_context(
@@ -181,7 +182,7 @@ def test_a_token_logs_in(new_node, new_tab, tmp_path):
     ("tag", "more"),
     [
         ("management", []),
-        ("monitoring", ["Cluster", "Shovels", "Federation"]),
+        ("monitoring", ["Cluster", "Standby", "Shovels", "Federation"]),
         ("policymaker", ["Policies", "Shovels", "Federation", "Parameters"]),
     ],
 )
@@ -435,6 +436,23 @@ def test_the_cluster_page_drains_revives_and_shows_a_lost_node(new_cluster, new_
     expect(tab.row("orders")).to_contain_text(re.compile(f"degraded.*{third.name} · down"))
     tab.open("", "Overview")
     expect(tab.main).to_contain_text(f"{third.name} is down")
+
+
+def test_a_standby_shows_its_lag_and_takes_over_and_the_old_primary_follows(new_sites, new_tab):
+    sites = new_sites(round_trip_seconds=0)
+    sites.start()
+    Api(sites.a.http_url()).put(f"queues/%2F/{escaped(HOSTILE)}", {"durable": True})
+    catch_up(sites.b)
+    old, new = tabs = new_tab(sites.a), new_tab(sites.b)
+    for tab in tabs:
+        tab.log_in()
+        tab.open("standby", "Standby")
+    expect(old.card("Standbys of this site")).to_contain_text(sites.b.name)
+    expect(new.row("onerror")).to_contain_text(re.compile(r"classic.*\d s"))
+    new.act("Switch over")
+    old.act("Demote")
+    expect(old.main).to_contain_text(f"following {sites.b.name}")
+    expect(new.card("Standbys of this site")).to_contain_text(sites.a.name)
 
 
 def test_lag_is_counted_from_the_replica_that_has_most(tab, api):

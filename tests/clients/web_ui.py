@@ -194,9 +194,8 @@ def trading(url: str) -> Iterator[None]:
 def shop_pages(api: Api) -> dict[str, tuple[str, str]]:
     """The path and the title of every page, by a name for its picture."""
     channel = api.get(ORDERS)["consumer_details"][0]["channel_details"]
-    titles = (
-        "Connections Channels Exchanges Queues Cluster Users Policies Limits Parameters Shovels Federation Definitions"
-    )
+    titles = "Connections Channels Exchanges Queues Cluster Standby Users Policies Limits Parameters Shovels"
+    titles += " Federation Definitions"
     return {
         "overview": ("", "Overview"),
         **{title.lower(): (title.lower(), title) for title in titles.split()},

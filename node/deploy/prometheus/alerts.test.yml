@@ -18,6 +18,8 @@ tests:
     input_series:
       - {series: 'leveret_ready{job="leveret", instance="a"}', values: 0x40}
       - {series: 'leveret_drained{job="leveret", instance="a"}', values: 1x9 0x30}
+      - {series: 'leveret_ready{job="leveret", instance="b"}', values: 0x40}
+      - {series: 'leveret_site_role{job="leveret", instance="b", role="standby"}', values: 1x40}
     alert_rule_test:
       - {alertname: LeveretNotReady, eval_time: 14m}
       - alertname: LeveretNotReady
@@ -207,3 +209,39 @@ tests:
         exp_alerts:
           - exp_labels: {job: leveret, instance: a, severity: warning}
             exp_annotations: {summary: "a drops messages that reach no queue"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'leveret_standby_lag_seconds{job="leveret", instance="a"}', values: 0x9 90+60x30}
+      - {series: 'leveret_standby_lag_seconds{job="leveret", instance="b"}', values: 70x40}
+    alert_rule_test:
+      - {alertname: LeveretStandbyBehind, eval_time: 14m}
+      - alertname: LeveretStandbyBehind
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: leveret, severity: critical}
+            exp_annotations: {summary: "The standby is over a minute behind its primary; `leveret standby status` says why"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'leveret_standby_connected{job="leveret", instance="a"}', values: 1x9 0x70}
+      - {series: 'leveret_standby_connected{job="leveret", instance="b"}', values: 0x80}
+      - {series: 'leveret_standby_incomplete_queues{job="leveret", instance="a"}', values: 0x80}
+    alert_rule_test:
+      - {alertname: LeveretStandbyIncomplete, eval_time: 69m}
+      - alertname: LeveretStandbyIncomplete
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {job: leveret, severity: warning}
+            exp_annotations: {summary: "The standby has no primary, or has yet to copy some queue whole"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'leveret_standby_set_aside_files{job="leveret", instance="a"}', values: 0x9 2x9}
+    alert_rule_test:
+      - {alertname: LeveretDataSetAside, eval_time: 9m}
+      - alertname: LeveretDataSetAside
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: leveret, instance: a, severity: warning}
+            exp_annotations: {summary: "a has set aside what the primary lacks; `leveret standby status` lists it"}

@@ -10,7 +10,9 @@ groups:
           summary: "{{ $labels.instance }} does not answer scrapes"
 
       - alert: LeveretNotReady
-        expr: leveret_ready == 0 unless leveret_drained == 1
+        expr: >-
+          leveret_ready == 0 unless leveret_drained == 1
+          unless on (job, instance) leveret_site_role{role="standby"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -131,3 +133,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} drops messages that reach no queue"
+
+      - alert: LeveretStandbyBehind
+        # A node that does not follow for its site knows only the time that was last recorded.
+        expr: min by (job) (leveret_standby_lag_seconds) > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The standby is over a minute behind its primary; `leveret standby status` says why"
+
+      - alert: LeveretStandbyIncomplete
+        expr: >-
+          min by (job) (leveret_standby_incomplete_queues) > 0
+          or max by (job) (leveret_standby_connected) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby has no primary, or has yet to copy some queue whole"
+
+      - alert: LeveretDataSetAside
+        expr: leveret_standby_set_aside_files > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside what the primary lacks; `leveret standby status` lists it"

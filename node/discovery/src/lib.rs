@@ -81,7 +81,7 @@ pub fn start(config: &Discovery, seeker: Seeker) -> anyhow::Result<(Lookup, Opti
     thread::Builder::new().name("discovery".to_owned()).spawn(move || {
         let began = Instant::now();
         for () in asked {
-            let found = look_up(&*backend).map_err(|error| format!("{error:#}").escape_debug().to_string());
+            let found = look_up(&*backend).map_err(|error| format!("{error:#}"));
             *answer.lock().unwrap_or_else(PoisonError::into_inner) = found;
             thread::sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         }

@@ -96,12 +96,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/standby", description=__doc__)
     parser.add_argument("--dir", default="/var/tmp", help="where the nodes keep their data meanwhile")
     parser.add_argument("--nodes", type=int, default=3, help="of the primary; the standby has one")
-    parser.add_argument("--seconds", type=int, default=6, help="of each run at the peak; lag is watched for thrice that")
+    parser.add_argument(
+        "--seconds", type=int, default=6, help="of each run at the peak; lag is watched for thrice that"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--queues", type=int, default=1000, help="at the promotion")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(dir=options.dir) as home, Sites(Path(home), (options.nodes, 1), common={}) as sites:
+    with (
+        tempfile.TemporaryDirectory(dir=options.dir) as home,
+        Sites(Path(home), (options.nodes, 1), common={}) as sites,
+    ):
         sites.start()
         for kind in WORKLOADS:
             peak_rate = report_cost(sites, kind, options.seconds, options.rounds)

@@ -21,7 +21,7 @@ def load(profile_path: Path) -> None:
     context = ctypes.c_void_p(seccomp.seccomp_init(ERRNO | profile["defaultErrnoRet"]))
     for group in profile["syscalls"]:
         tests = [(it["index"], OPERATORS[it["op"]], it["value"], it.get("valueTwo", 0)) for it in group.get("args", [])]
-        comparisons = (Comparison * len(tests))(*tests)
+        comparisons = (Comparison * len(tests))(*(Comparison(*test) for test in tests))
         for name in group["names"]:
             number = seccomp.seccomp_syscall_resolve_name(name.encode())
             assert number != -1, f"no system call is named {name}"

@@ -12,7 +12,7 @@ async fn report(call: &Call, operation: SiteOperation) -> Result<SiteReport, Fai
     Ok(report)
 }
 
-/// The latest queues come first, so that a `limit` leaves out the others.
+/// The queues that are furthest behind come first, so that a `limit` leaves out the others.
 pub async fn status(call: &Call) -> Answer {
     let mut status = report(call, SiteOperation::Status).await?.status;
     let count = status.queues.len();

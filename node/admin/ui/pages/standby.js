@@ -50,7 +50,7 @@ function asStandby(status) {
     card(
       "Queues",
       table("queues", columns, status.queues),
-      isCut && h("small", {}, `The ${count(MAX_QUEUES)} latest of ${count(status.queue_count)}`),
+      isCut && h("small", {}, `The ${count(MAX_QUEUES)} furthest behind, of ${count(status.queue_count)}`),
     ),
   ];
 }

@@ -94,6 +94,7 @@ fn every_supported_key_reaches_its_field() {
             zone: Some("east-1a".into()),
             leader_locator: LeaderLocator::Balanced,
             quorum_group_size: 5,
+            ..Config::default().cluster
         },
         http: Http {
             management: Endpoint {

@@ -5,6 +5,7 @@ mod any_input;
 mod cluster;
 mod files;
 mod keys;
+mod standby;
 mod syntax;
 mod tls;
 mod unsupported;

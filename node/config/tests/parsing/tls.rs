@@ -42,7 +42,7 @@ fn protection_that_would_not_be_given_is_an_error() {
 
 #[test]
 fn what_has_no_effect_draws_a_warning() {
-    warned("ssl_options.certfile = a.pem\nssl_options.keyfile = a.key", "neither `listeners.ssl.*` nor");
+    warned("ssl_options.certfile = a.pem\nssl_options.keyfile = a.key", "none of `listeners.ssl.*`");
     for (lines, cause) in [
         ("ssl_options.versions.1 = tlsv1.2\nssl_options.versions.2 = tlsv1", "only TLS 1.2 and 1.3"),
         ("ssl_options.ciphers.1 = AES256-SHA\nssl_options.ciphers.2 = TLS_AES_128_GCM_SHA256", "only the suites"),

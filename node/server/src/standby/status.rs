@@ -63,7 +63,7 @@ pub struct SiteStatus {
     pub incomplete_queues: usize,
     pub standbys: Vec<Follower>,
     pub set_aside: Vec<SetAside>,
-    /// A standby's, the latest first.
+    /// A standby's, those furthest behind first.
     pub queues: Vec<CopyStatus>,
 }
 

@@ -57,7 +57,7 @@ pub fn raft_entry(entry: &Rc<Entry>) -> EntryOf<Types> {
             EntryPayload::Membership(membership(Members::decode(&entry.command).unwrap_or_default()))
         }
         EntryKind::Normal | EntryKind::Lost => {
-            EntryPayload::Normal(Proposed { entry: entry.clone(), blocks: Vec::new() })
+            EntryPayload::Normal(Proposed { entry: entry.clone(), blocks: Vec::new(), _underway: None })
         }
     };
     EntryOf::<Types> { log_id: log_id(entry.position), payload }
@@ -79,7 +79,7 @@ pub fn stored_entry(entry: EntryOf<Types>, next_item: u64) -> (Rc<Entry>, Vec<(B
                 to_cbor(&Members { voters, nodes: membership.nodes().map(|(id, _)| *id).collect() }),
             )
         }
-        EntryPayload::Normal(Proposed { mut entry, blocks }) => {
+        EntryPayload::Normal(Proposed { mut entry, blocks, .. }) => {
             if entry.position != position {
                 Rc::make_mut(&mut entry).position = position;
             }

@@ -55,6 +55,8 @@ pub struct Instance {
     writable_in: Cell<Option<u64>>,
     held: RefCell<VecDeque<(u64, Proposed)>>,
     is_sending_held: Cell<bool>,
+    /// Shared with each proposal that openraft has yet to append, and would drop if it were stopped.
+    underway: Rc<()>,
     has_ended: Cell<bool>,
 }
 
@@ -69,7 +71,8 @@ impl Instance {
     }
 
     pub fn idle_for(&self) -> Duration {
-        if self.users.get() > 0 { Duration::ZERO } else { seam::now() - self.last_used.get() }
+        let is_in_use = self.users.get() > 0 || Rc::strong_count(&self.underway) > 1;
+        if is_in_use { Duration::ZERO } else { seam::now() - self.last_used.get() }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -137,6 +140,10 @@ impl Group {
             // It can fail only by having stopped already.
             let _ = raft.shutdown().await;
             self.store.awake_groups.update(|awake| awake - 1);
+            // It may have won an election as it stopped, and nothing would wake it to commit its first entry.
+            if self.is_taking_office() {
+                self.resign();
+            }
             // The next instance takes all that is in the log to be on disk.
             if !self.log.data.borrow().is_all_synced(self.store.journal.synced()) {
                 self.store.journal.sync(self.store.journal.stage(&[], None)).await;
@@ -170,8 +177,8 @@ impl Group {
 
     /// Never waits for other nodes: a leader that wakes holds its proposals until a majority has answered it.
     pub(crate) async fn propose(self: &Rc<Self>, term: u64, entry: Entry, blocks: Vec<(Block, bool)>) {
-        let proposed = Proposed { entry: Rc::new(entry), blocks };
         let instance = &self.instance;
+        let proposed = Proposed { entry: Rc::new(entry), blocks, _underway: Some(instance.underway.clone()) };
         if instance.writable_in.get() == Some(term) && !instance.is_sending_held.get() {
             return self.write(term, proposed).await;
         }

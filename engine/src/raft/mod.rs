@@ -45,6 +45,8 @@ type Raft = openraft::Raft<Types, storage::Committer>;
 pub(crate) struct Proposed {
     entry: Rc<Entry>,
     blocks: Vec<(Block, bool)>,
+    /// Keeps the instance awake until this is in the log.
+    _underway: Option<Rc<()>>,
 }
 
 impl fmt::Display for Proposed {
@@ -132,6 +134,12 @@ impl Group {
 
     fn reign(&self) -> Option<u64> {
         self.log.data.borrow().reign
+    }
+
+    /// Elected, with its first entry still to be applied. Until then it counts as the leader, and does not serve.
+    fn is_taking_office(&self) -> bool {
+        let data = self.log.data.borrow();
+        data.reign.is_some() && data.established_reign(self.me).is_none()
     }
 
     /// Whether no other node can have been elected, unless clocks run at very different speeds.

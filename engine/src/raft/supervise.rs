@@ -144,7 +144,11 @@ impl Group {
             let last = data.last_logged.map_or(0, |last| last.index);
             data.is_all_applied() && self.least_matched().is_none_or(|matched| matched >= last)
         };
+        // An election can outlast the wait for it, as when thousands share a disk.
+        let is_candidate = data.state.vote.is_some_and(|vote| !vote.committed && vote.leader == self.me);
+        let is_being_elected = is_candidate && self.duties.wants_leader.get() || self.is_taking_office();
         self.instance.idle_for() >= if self.store.is_crowded() { TICK / 2 } else { SLEEP_AFTER }
+            && !is_being_elected
             && (data.reign.is_none() || has_nothing_to_send())
     }
 

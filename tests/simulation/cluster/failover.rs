@@ -207,3 +207,37 @@ fn idle_groups_come_to_rest_while_a_node_is_down_and_after_it_is_back() {
         });
     }
 }
+
+#[test]
+fn a_queue_serves_however_long_any_write_of_its_election_takes() {
+    for seed in seeds(1) {
+        simulate(seed, async |simulation| {
+            let cluster = SimCluster::formed(&simulation, 1).await;
+            let (disk, queues) = (&cluster.machines[0].disk, ["q0", "q1", "q2", "q3", "q4", "q5"]);
+            let mut client = cluster.connect(0).await.unwrap();
+            for queue in queues {
+                client.declare(queue, Some("quorum")).await.unwrap();
+            }
+            // Empty queues get no leader at a start, but only once they are needed.
+            cluster.take_down(0).unwrap().stop().await;
+            cluster.start(0);
+            let mut client = cluster.connect(0).await.unwrap();
+            for (write, queue) in (0..).zip(queues) {
+                pass_seconds(3).await;
+                let deadline = seam::now() + Duration::from_secs(20);
+                let stall = async {
+                    seam::timeout_at(deadline, disk.hang_after(write)).await.expect("the queue writes that often");
+                    pass_seconds(4).await;
+                    disk.set_fault(None);
+                };
+                let work = async {
+                    for _ in queues {
+                        client.publish(queue, b"x", true).await.unwrap();
+                    }
+                };
+                let (_, served) = join(stall, seam::timeout_at(deadline, work)).await;
+                assert!(served.is_some(), "the queue does not serve after write {write} was slow");
+            }
+        });
+    }
+}

@@ -58,8 +58,6 @@ pub fn prepare(
     let standbys = for_standbys.iter().map(|&address| ("standby", Listening { address, credentials: None }));
     let mut listening: Vec<_> = for_clients.iter().map(amqp).chain(peers).chain(standbys).collect();
     let listeners = listen(config, &mut listening)?;
-    let definitions = config.definitions.as_ref().map(|it| Definitions::read(&it.path, it.skip_if_unchanged));
-    let password_pattern = config.password_rule.pattern.as_deref().map(Pattern::new).transpose();
     let shown = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect();
     let listed = |(protocol, it): &(&str, Listening)| inspection::Listening {
         protocol: (*protocol).into(),
@@ -78,17 +76,30 @@ pub fn prepare(
     let options = Options {
         http: config.http.clone(),
         min_password_length: config.password_rule.min_length.unwrap_or(0),
-        password_pattern: password_pattern.map_err(|why| anyhow!("`credential_validator.regexp`: {why}"))?,
+        password_pattern: password_pattern(config)?,
         total_memory_bytes: config.total_memory_override_bytes.unwrap_or_else(machine::memory_bytes),
         host: host.clone(),
     };
-    Ok(Prepared {
-        options,
-        listeners,
-        definitions: definitions.transpose().map_err(|why| anyhow!(why))?,
-        process,
-        host,
-    })
+    Ok(Prepared { options, listeners, definitions: definitions(config)?, process, host })
+}
+
+/// Fails where [`prepare`] would, but listens nowhere.
+pub fn check(config: &Config) -> anyhow::Result<()> {
+    for https in [&config.tls.management, &config.tls.prometheus].into_iter().flatten() {
+        Credentials::watch(&https.options)?;
+    }
+    password_pattern(config)?;
+    definitions(config).map(drop)
+}
+
+fn definitions(config: &Config) -> anyhow::Result<Option<Definitions>> {
+    let read = config.definitions.as_ref().map(|it| Definitions::read(&it.path, it.skip_if_unchanged));
+    read.transpose().map_err(|why| anyhow!(why))
+}
+
+fn password_pattern(config: &Config) -> anyhow::Result<Option<Pattern>> {
+    let pattern = config.password_rule.pattern.as_deref().map(Pattern::new).transpose();
+    pattern.map_err(|why| anyhow!("`credential_validator.regexp`: {why}"))
 }
 
 /// Those of the two that are listened on.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
-use leveret_config::{Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName};
+use leveret_config::{Cluster, Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName, Standby};
 use leveret_discovery::{Registration, Seeker};
 use leveret_engine::peer::Address;
 use leveret_server::{ClusterSettings, DiscoverySettings, Seed, StandbySettings, VERSIONS};
@@ -34,20 +34,7 @@ pub fn prepare(
     credentials: Option<Credentials>,
 ) -> anyhow::Result<(ClusterSettings, Option<Bound>, Option<Registration>)> {
     let own_entry = own_entry(name, &config.nodes)?;
-    let secrets = Secrets::watch(&secrets::CLUSTER, config.secret_file.as_deref())?;
-    if secrets.is_none() && (config.nodes.len() > 1 || config.discovery.is_some()) {
-        let source = if config.discovery.is_some() {
-            "`cluster_formation.peer_discovery_backend` finds"
-        } else {
-            &format!("{LIST} names")
-        };
-        bail!(
-            "{source} other nodes, but there is no secret to prove to them; give every node the same one, of at \
-             least {} bytes, in {} or in a file named by `cluster_secret_file`",
-            secrets::MIN_BYTES,
-            secrets::CLUSTER.variable
-        );
-    }
+    let secrets = cluster_secrets(config)?;
     let listener = secrets.as_ref().map(|_| listeners::for_peers(config)).transpose()?;
     let door = |credentials| Arc::new(PeerDoor { credentials, patience: tls.handshake_timeout }) as _;
     let discovery = config.discovery.as_ref().zip(listener.as_ref()).map(|(discovery, (_, bound))| {
@@ -75,16 +62,7 @@ pub fn prepare_standby(
     Config { standby: config, tls, .. }: &Config,
     credentials: Option<Credentials>,
 ) -> anyhow::Result<(StandbySettings, Vec<Bound>)> {
-    if !config.is_used() {
-        return Ok(Default::default());
-    }
-    let Some(secrets) = Secrets::watch(&secrets::STANDBY, config.secret_file.as_deref())? else {
-        let (bytes, variable, key) = (secrets::MIN_BYTES, secrets::STANDBY.variable, secrets::STANDBY.key);
-        bail!(
-            "`standby.*` is set, but there is no secret to prove to the other site; give every node of both the same \
-             one, of at least {bytes} bytes, in {variable} or in a file named by `{key}`"
-        );
-    };
+    let Some(secrets) = standby_secrets(config)? else { return Ok(Default::default()) };
     let door = |credentials| Arc::new(PeerDoor { credentials, patience: tls.handshake_timeout }) as _;
     let settings = StandbySettings {
         primaries: config.primaries.iter().cloned().map(|(host, port)| Address { host, port }).collect(),
@@ -94,6 +72,45 @@ pub fn prepare_standby(
         doorway: credentials.filter(|_| tls.between_sites).map(door),
     };
     Ok((settings, listeners::for_standbys(&config.listeners)?))
+}
+
+/// Fails where preparing would, but listens nowhere and asks no one. Returns whether the node would listen for peers.
+pub fn check(name: &NodeName, config: &Config) -> anyhow::Result<bool> {
+    own_entry(name, &config.cluster.nodes)?;
+    standby_secrets(&config.standby)?;
+    Ok(cluster_secrets(&config.cluster)?.is_some())
+}
+
+fn cluster_secrets(config: &Cluster) -> anyhow::Result<Option<Secrets>> {
+    let secrets = Secrets::watch(&secrets::CLUSTER, config.secret_file.as_deref())?;
+    if secrets.is_none() && (config.nodes.len() > 1 || config.discovery.is_some()) {
+        let source = if config.discovery.is_some() {
+            "`cluster_formation.peer_discovery_backend` finds"
+        } else {
+            &format!("{LIST} names")
+        };
+        bail!(
+            "{source} other nodes, but there is no secret to prove to them; give every node the same one, of at \
+             least {} bytes, in {} or in a file named by `cluster_secret_file`",
+            secrets::MIN_BYTES,
+            secrets::CLUSTER.variable
+        );
+    }
+    Ok(secrets)
+}
+
+fn standby_secrets(config: &Standby) -> anyhow::Result<Option<Secrets>> {
+    if !config.is_used() {
+        return Ok(None);
+    }
+    let Some(secrets) = Secrets::watch(&secrets::STANDBY, config.secret_file.as_deref())? else {
+        let (bytes, variable, key) = (secrets::MIN_BYTES, secrets::STANDBY.variable, secrets::STANDBY.key);
+        bail!(
+            "`standby.*` is set, but there is no secret to prove to the other site; give every node of both the same \
+             one, of at least {bytes} bytes, in {variable} or in a file named by `{key}`"
+        );
+    };
+    Ok(Some(secrets))
 }
 
 /// RabbitMQ warns and adds the node. Here a misnamed node would then wait for ever for the one that it was meant to be.

@@ -38,6 +38,14 @@ impl Options {
     }
 }
 
+/// Reads all that the configuration names, as [`run`] does. Returns whether the node would listen for peers.
+pub fn check(Configuration { config, name, .. }: &Configuration) -> anyhow::Result<bool> {
+    listeners::credentials(&config.tls, name)?;
+    admin::check(config)?;
+    config.oauth.iter().try_for_each(leveret_oauth::check)?;
+    peering::check(name, config)
+}
+
 pub fn run(options: Options) -> anyhow::Result<()> {
     let Configuration { config, advanced, name, data_dir, files, warnings } = options.load()?;
     logging::start(&config.log)?;

@@ -13,6 +13,7 @@ from harness.control import ctl, run
 from harness.node import REPOSITORY, binary
 
 CHECKS = "kernel io_uring configuration memlock open_files data_dir file_system free_space direct_io sync_latency port"
+LIST = "cluster_formation.classic_config.nodes"
 SMALL = [f"{key} = {value}" for key, value in SMALL_NODE.items()]
 
 
@@ -64,8 +65,8 @@ def test_a_busy_port_is_named_with_its_key(new_node, line, key):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         port = squatter.getsockname()[1]
         node = new_node(line.format(port), "distribution.listener.interface = 127.0.0.1")
-        if key == "distribution.listener":
-            node.environment["LEVERET_CLUSTER_SECRET"] = new_secret()
+        secret = "LEVERET_CLUSTER_SECRET" if key == "distribution.listener" else "LEVERET_STANDBY_SECRET"
+        node.environment[secret] = new_secret()
         [failure] = those(examine(node), "port", "failure")
     assert f"{port} on 127.0.0.1, for `{key}`" in failure
 
@@ -112,3 +113,20 @@ def test_a_bad_configuration_is_reported_as_text_with_its_fix(new_node):
     assert "FAILURE  configuration" in done.stdout
     assert "listeners.tcp.default" in done.stdout
     assert "fix: correct that" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["standby.listeners.tcp.1 = 127.0.0.1:0"], "LEVERET_STANDBY_SECRET"),
+        (["standby.listeners.tcp.1 = 127.0.0.1:0", "standby.secret_file = {}"], "absent"),
+        ([f"{LIST}.1 = test@127.0.0.1:1", f"{LIST}.2 = other@127.0.0.1:2"], "no secret"),
+        ([f"{LIST}.1 = other@127.0.0.1:2"], "does not name this node"),
+        (["listeners.ssl.1 = 127.0.0.1:0", "ssl_options.certfile = {}", "ssl_options.keyfile = {}"], "absent"),
+        (["load_definitions = {}"], "absent"),
+    ],
+)
+def test_a_configuration_that_serve_refuses_is_a_failure(new_node, tmp_path, lines, cause):
+    node = new_node(*SMALL, *(line.format(tmp_path / "absent") for line in lines))
+    [failure] = those(examine(node), "configuration", "failure")
+    assert (cause in failure, cause in node.fail_to_start()) == (True, True)

@@ -44,11 +44,7 @@ enum Failure {
 
 /// Reads the configured files, and begins to download keys.
 pub fn start(config: OAuth) -> anyhow::Result<Arc<dyn TokenAuthority>> {
-    let configured = config.signing_keys.iter().map(|(id, path)| {
-        Key::from_file(id, path).with_context(|| format!("`auth_oauth2.signing_keys.{id}`: {}", path.display()))
-    });
-    let configured = configured.collect::<Result<_, _>>()?;
-    let server = config.key_server.clone().map(KeyServer::new).transpose()?;
+    let (configured, server) = sources_of_keys(&config)?;
     let checker = Arc::new(Checker { config, configured, downloaded: RwLock::default() });
     let downloader = server.map(|server| {
         let checker = checker.clone();
@@ -63,6 +59,18 @@ pub fn start(config: OAuth) -> anyhow::Result<Arc<dyn TokenAuthority>> {
             }
         }
     })?))
+}
+
+/// Fails where [`start`] would, and downloads nothing.
+pub fn check(config: &OAuth) -> anyhow::Result<()> {
+    sources_of_keys(config).map(drop)
+}
+
+fn sources_of_keys(config: &OAuth) -> anyhow::Result<(Vec<Key>, Option<KeyServer>)> {
+    let configured = config.signing_keys.iter().map(|(id, path)| {
+        Key::from_file(id, path).with_context(|| format!("`auth_oauth2.signing_keys.{id}`: {}", path.display()))
+    });
+    Ok((configured.collect::<Result<_, _>>()?, config.key_server.clone().map(KeyServer::new).transpose()?))
 }
 
 impl TokenAuthority for Queue {

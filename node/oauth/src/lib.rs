@@ -10,4 +10,4 @@ mod key;
 mod key_server;
 mod pem;
 
-pub use authority::start;
+pub use authority::{check, start};

@@ -14,7 +14,6 @@ use serde_json::json;
 
 use crate::cluster::output::Output;
 use crate::configuration::Configuration;
-use crate::secrets::{self, Secrets};
 use crate::{serve, settings};
 use finding::{Finding, Verdict};
 
@@ -40,12 +39,8 @@ pub fn run(options: Options) -> ExitCode {
 
 fn examine(node: &serve::Options) -> anyhow::Result<Vec<Finding>> {
     let mut findings = kernel::examine();
-    let load = || {
-        let configuration = node.load()?;
-        let secrets = Secrets::watch(&secrets::CLUSTER, configuration.config.cluster.secret_file.as_deref())?;
-        anyhow::Ok((configuration, secrets.is_some()))
-    };
-    let (Configuration { config, data_dir, files, warnings, .. }, has_peers) = match load() {
+    let loaded = node.load().and_then(|loaded| serve::check(&loaded).map(|has_peers| (loaded, has_peers)));
+    let (Configuration { config, data_dir, files, warnings, .. }, has_peers) = match loaded {
         Ok(loaded) => loaded,
         Err(error) => {
             let fix = "correct that and run this again, since the other checks depend on the configuration";

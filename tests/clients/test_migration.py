@@ -28,6 +28,7 @@ from harness.migration import (
     PREFETCH,
     address,
     attempt,
+    check_refusals_lose_nothing,
     command,
     counts,
     fill,
@@ -187,6 +188,22 @@ def test_a_stream_is_copied_once_across_a_kill_and_only_what_is_new_goes_back(no
     assert [body for body in copied if body != "native"] == numbered(total)
     assert counts(migrate(*reversed(nodes), only)) == {"s": [1, total + 1, total + 1]}
     assert counts(migrate(*nodes, only)) == {"s": [0, total + 1, total + 1]}
+
+
+def test_a_stream_that_was_declared_again_on_either_side_is_copied_from_its_start(nodes, old, new, only):
+    publish(old.channel, declare(old.channel, "s", "stream"), "abc")
+    migrate(*nodes, only)
+    old.channel.queue_delete("s")
+    publish(old.channel, declare(old.channel, "s", "stream"), "vwxyz")
+    migrate(*nodes, only)
+    assert bodies(read(nodes[1], new.vhost, "s", 8, stream_offset="first")) == list("abcvwxyz")
+    new.channel.queue_delete("s")
+    publish(new.channel, declare(new.channel, "s", "stream"), numbered(9))
+    assert counts(migrate(*nodes, only)) == {"s": [5, 5, 14]}
+
+
+def test_messages_that_the_target_refuses_outlast_their_delivery_limit(nodes, old, new, only):
+    check_refusals_lose_nothing(nodes[0], nodes[1], old.channel, new.channel, old.vhost)
 
 
 def test_a_full_or_silent_queue_fails_with_nothing_lost_and_the_others_move(nodes, old, new, only):

@@ -13,6 +13,7 @@ from harness.migration import (
     address,
     attempt,
     await_arrivals,
+    check_refusals_lose_nothing,
     counts,
     depth,
     fill,
@@ -213,3 +214,8 @@ def test_an_empty_rabbitmq_takes_what_it_can_names_the_rest_and_federates(rabbit
     ours.put("policies/shop/retry", {"pattern": "^q", "definition": retry})
     done = attempt(node, rabbitmq, "--yes")
     assert (done.returncode, "the target refuses policies: 'retry' in vhost 'shop'" in done.stderr) == (1, True)
+
+
+def test_messages_that_the_target_refuses_outlast_their_delivery_limit(rabbitmq, node):
+    with channel_on(rabbitmq, "/") as old, channel_on(node, "/") as new:
+        check_refusals_lose_nothing(rabbitmq, node, old, new, "/")

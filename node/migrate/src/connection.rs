@@ -198,6 +198,10 @@ impl<'a> Connection<'a> {
         self.is_lost
     }
 
+    pub fn has_message_channel(&self) -> bool {
+        self.has_message_channel
+    }
+
     fn refusal(&self, broken: &Broken) -> anyhow::Error {
         anyhow!("{} says: {}", self.broker.side.name(), broken.reason)
     }

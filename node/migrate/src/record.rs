@@ -37,6 +37,15 @@ pub struct StreamMark {
     pub copying_from: Option<u64>,
     /// The target's offsets that came from the source, and so must not go back to it.
     pub copies: Vec<Range<u64>>,
+    pub last_on_source: Option<Landmark>,
+    pub last_on_target: Option<Landmark>,
+}
+
+/// A message by which a stream can be told from a later one of the same name.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Landmark {
+    pub offset: u64,
+    pub digest: u64,
 }
 
 impl Record {

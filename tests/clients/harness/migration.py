@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pika.adapters.blocking_connection import BlockingChannel
 
 from harness.api import Api
-from harness.client import Message, connected, eventually, publish, ready_count, subscribe
+from harness.client import Message, bodies, connected, declare, eventually, numbered, publish, ready_count, subscribe
 from harness.node import Node, binary
 from harness.rabbitmq import RabbitMQ
 from harness.wan import Wan
@@ -77,11 +77,11 @@ def counts(output: str) -> dict[str, list[int]]:
     return {row[1]: [int(cell) for cell in row[3:] if cell != "-"] for row in rows}
 
 
-def fill(channel: BlockingChannel, queue: str, bodies: list[str], **properties: Any) -> None:
+def fill(channel: BlockingChannel, queue: str, texts: list[str], **properties: Any) -> None:
     """In one transaction, which is faster than a confirm for each."""
     with channel.connection.channel() as bulk:
         bulk.tx_select()
-        publish(bulk, queue, bodies, **properties)
+        publish(bulk, queue, texts, **properties)
         bulk.tx_commit()
 
 
@@ -116,3 +116,22 @@ def leftovers(broker: Broker) -> list[str]:
     definitions = Api(broker.http_url()).get("definitions")
     entries = [entry for section in ["exchanges", "queues", "policies", "parameters"] for entry in definitions[section]]
     return [entry["name"] for entry in entries if entry["name"].startswith("leveret-migrate")]
+
+
+def check_refusals_lose_nothing(
+    source: Broker, target: Broker, old: BlockingChannel, new: BlockingChannel, vhost: str
+) -> None:
+    """A limit on the length is seen beforehand. One on bytes shows only as refusals, with more messages in flight."""
+    sent = {"counted": numbered(20), "weighed": numbered(PREFETCH + 100)}
+    for queue, texts in sent.items():
+        fill(old, declare(old, queue, "quorum", delivery_limit=1), texts)
+    declare(new, "counted", "quorum", max_length=10, overflow="reject-publish")
+    declare(new, "weighed", max_length_bytes=10, overflow="reject-publish")
+    runs = [attempt(source, target, "--yes", f"--vhost={vhost}") for _ in range(3)]
+    assert all(done.returncode == 1 and "so none was taken" in done.stderr for done in runs)
+    assert "are now last in the source" in runs[1].stderr
+    for queue, texts in sent.items():
+        moved = bodies(read(target, vhost, queue, depth(target, vhost, queue)))
+        left = bodies(read(source, vhost, queue, len(texts) - len(moved)))
+        assert sorted(moved + left) == sorted(texts)
+    assert leftovers(source) == []

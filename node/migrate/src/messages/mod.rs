@@ -1,5 +1,7 @@
 //! Moving the messages of every queue, one vhost and one queue at a time, and counting what is where afterwards.
 
+mod delivery_limit;
+mod landmarks;
 mod publisher;
 mod queue;
 mod stream;
@@ -17,6 +19,7 @@ use crate::definitions::{named, queue_kind, text};
 use crate::migration::{Outcome, check_uninterrupted};
 use crate::survey::Survey;
 use crate::{PREFIX, Watcher};
+pub use delivery_limit::Guard;
 pub use publisher::USER_HEADER;
 
 /// The most that a kill can make arrive twice.
@@ -29,6 +32,7 @@ const RESOURCE_LOCKED: u16 = 405;
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 const LOCK_INTERVAL: Duration = Duration::from_millis(100);
 
+#[derive(Clone)]
 pub struct Count {
     pub vhost: String,
     pub queue: String,
@@ -111,7 +115,7 @@ fn move_vhost(survey: &mut Survey, vhost: &str, watcher: &dyn Watcher, outcome: 
                 Err(anyhow::anyhow!("the target's queue of that name is no stream"))
             }
             "stream" => stream::copy(&mut passage, &mut survey.record, &mut survey.reverse_record),
-            _ => queue::drain(&mut passage, queue["auto_delete"] == true),
+            _ => queue::drain(&mut passage, queue["auto_delete"] == true, Guard::of(survey, queue)),
         };
         outcome.counts.push(count);
         let closed =

@@ -1,5 +1,6 @@
 //! Publishing what the source delivers to one queue of the target, and acking what the target confirms.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
@@ -12,11 +13,12 @@ use crate::PREFIX;
 use crate::connection::{Delivery, MESSAGES, Receipt};
 
 pub const USER_HEADER: &str = "x-original-user-id";
+pub const COUNT_HEADER: &str = "x-delivery-count";
 pub const OFFSET_HEADER: &str = "x-stream-offset";
 
 pub struct Publisher {
     /// A fanout that is bound to this queue alone, so that any routing key leads there.
-    exchange: String,
+    pub exchange: String,
     published: u64,
     /// The header that the source adds as it delivers.
     added_header: Option<&'static str>,
@@ -46,7 +48,7 @@ impl Publisher {
         target.call(MESSAGES, Method::QueueBind { ticket, queue, exchange, key: b"", no_wait, arguments })?;
         let added_header = match &*count.kind {
             "stream" => Some(OFFSET_HEADER),
-            "quorum" => Some("x-delivery-count"),
+            "quorum" => Some(COUNT_HEADER),
             _ => None,
         };
         Ok(Self { exchange: name, published: 0, added_header })
@@ -85,8 +87,21 @@ impl Publisher {
         self.published += 1;
     }
 
-    /// Returns once the target has answered for each. Even on failure, it has acked those stored and no other.
-    pub fn forward(&mut self, batch: &[Delivery], passage: &mut Passage<'_, '_>) -> anyhow::Result<()> {
+    /// Returns once the target has answered for each. Even on failure, it has acked those stored and no other, and
+    /// `batch` is left with the others.
+    pub fn forward(&mut self, batch: &mut Vec<Delivery>, passage: &mut Passage<'_, '_>) -> anyhow::Result<()> {
+        let mut acked = BTreeSet::new();
+        let outcome = self.forward_noting(batch, passage, &mut acked);
+        batch.retain(|delivery| !acked.contains(&delivery.tag));
+        outcome
+    }
+
+    fn forward_noting(
+        &mut self,
+        batch: &[Delivery],
+        passage: &mut Passage<'_, '_>,
+        acked: &mut BTreeSet<u64>,
+    ) -> anyhow::Result<()> {
         let first = self.published + 1;
         batch.iter().for_each(|delivery| self.publish(delivery.message(), passage));
         let Passage { source, target, watcher, count } = passage;
@@ -110,6 +125,7 @@ impl Publisher {
                     match (std::mem::take(is_open), is_stored) {
                         (true, true) => {
                             source.ack(delivery.tag);
+                            acked.insert(delivery.tag);
                             count.moved += 1;
                         }
                         (true, false) => refused += 1,

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use leveret_broker::message::Table;
 use leveret_protocols::amqp091::method::Method;
 
+use super::delivery_limit::Guard;
 use super::publisher::Publisher;
 use super::{BATCH_BYTES, BATCH_MESSAGES, PREFETCH, Passage};
 use crate::PREFIX;
@@ -15,18 +16,21 @@ use crate::connection::{Connection, Delivery, MESSAGES};
 const PASSES: usize = 3;
 const ASK_AFTER: Duration = Duration::from_millis(200);
 
-pub fn drain(passage: &mut Passage<'_, '_>, is_auto_delete: bool) -> anyhow::Result<()> {
+pub fn drain(passage: &mut Passage<'_, '_>, is_auto_delete: bool, guard: Option<Guard>) -> anyhow::Result<()> {
     for _ in 0..PASSES {
         let ready = passage.source.ready(&passage.count.queue)?;
         if ready == 0 || passage.watcher.should_stop() {
             break;
         }
+        guard.iter().try_for_each(|guard| guard.check_room(passage, ready))?;
         let (mut publisher, goal) = (Publisher::open(passage)?, passage.count.moved + ready);
         // The end of its last consumer would delete it, with whatever it still holds.
-        if is_auto_delete {
-            get(&mut publisher, passage, goal)?
-        } else {
-            consume(&mut publisher, passage, goal)?
+        let take = if is_auto_delete { get } else { consume };
+        if let Err(error) = take(&mut publisher, passage, goal) {
+            return Err(match &guard {
+                Some(guard) => guard.rescue(passage, error),
+                None => error,
+            });
         }
         passage.source.close_channel()?;
     }
@@ -39,8 +43,10 @@ fn is_full(source: &Connection<'_>, wanted: u64) -> bool {
 }
 
 fn forward_held(publisher: &mut Publisher, passage: &mut Passage<'_, '_>) -> anyhow::Result<()> {
-    let batch = Vec::from(std::mem::take(&mut passage.source.deliveries));
-    publisher.forward(&batch, passage)
+    let mut batch = Vec::from(std::mem::take(&mut passage.source.deliveries));
+    let outcome = publisher.forward(&mut batch, passage);
+    batch.into_iter().rev().for_each(|unmoved| passage.source.deliveries.push_front(unmoved));
+    outcome
 }
 
 fn consume(publisher: &mut Publisher, passage: &mut Passage<'_, '_>, goal: u64) -> anyhow::Result<()> {

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use super::landmarks::{self, unless_recreated};
 use super::publisher::Publisher;
 use super::stream_reader::{StreamReader, end_of};
 use super::{BATCH_BYTES, BATCH_MESSAGES, Passage};
@@ -19,14 +20,22 @@ pub fn copy(passage: &mut Passage<'_, '_>, record: &mut Record, reverse_record: 
     let (source, target) = (passage.source.broker, passage.target.broker);
     let source_end = end_of(passage.source, passage.target, name)?;
     let target_end = end_of(passage.target, passage.source, name)?;
-    let mut mark = unless_recreated(record.mark(vhost, name), source_end, target_end);
-    let mut reverse = unless_recreated(reverse_record.mark(vhost, name), target_end, source_end);
+    let mut mark =
+        unless_recreated(record.mark(vhost, name), name, (passage.source, source_end), (passage.target, target_end))?;
+    let mut reverse = unless_recreated(
+        reverse_record.mark(vhost, name),
+        name,
+        (passage.target, target_end),
+        (passage.source, source_end),
+    )?;
     settle(&mut reverse, name, (passage.target, target_end), (passage.source, source_end), &mark.copies)?;
+    landmarks::renew(&mut reverse, name, passage.target, passage.source)?;
     reverse_record.save_mark(source, vhost, name, &reverse)?;
     settle(&mut mark, name, (passage.source, source_end), (passage.target, target_end), &reverse.copies)?;
     let mut new_end = target_end;
     if mark.source_next < source_end {
         mark.copying_from = Some(target_end);
+        landmarks::renew(&mut mark, name, passage.source, passage.target)?;
         record.save_mark(target, vhost, name, &mark)?;
         let source_next = send(passage, mark.source_next..source_end, &reverse.copies)?;
         if passage.count.moved > 0 {
@@ -41,6 +50,7 @@ pub fn copy(passage: &mut Passage<'_, '_>, record: &mut Record, reverse_record: 
             mark.source_next = source_next;
         }
     }
+    landmarks::renew(&mut mark, name, passage.source, passage.target)?;
     record.save_mark(target, vhost, name, &mark)?;
     passage.count.on_source = length(passage.source, name, source_end)?;
     passage.count.on_target = length(passage.target, name, new_end)?;
@@ -54,12 +64,6 @@ fn length(connection: &mut Connection<'_>, name: &str, end: u64) -> anyhow::Resu
     }
     let first = StreamReader::open(connection, name, 0..end)?.next(connection)?;
     Ok(Some(first.map_or(0, |(offset, _)| end - offset)))
-}
-
-/// A stream never gets shorter, so one that ends before the mark is another of the same name.
-fn unless_recreated(mark: StreamMark, source_end: u64, target_end: u64) -> StreamMark {
-    let target_reached = mark.copies.last().map(|range| range.end).max(mark.copying_from).unwrap_or(0);
-    if source_end < mark.source_next || target_end < target_reached { StreamMark::default() } else { mark }
 }
 
 fn note_copies(copies: &mut Vec<Range<u64>>, more: Range<u64>) {
@@ -101,7 +105,7 @@ fn send(passage: &mut Passage<'_, '_>, range: Range<u64>, foreign: &[Range<u64>]
             next = found.as_ref().map_or(range.end, |(offset, _)| offset + 1);
             batch.extend(found.map(|(_, delivery)| delivery).inspect(|delivery| bytes += delivery.bytes()));
         }
-        publisher.forward(&batch, passage)?;
+        publisher.forward(&mut batch, passage)?;
     }
     passage.source.close_channel().map(|()| next)
 }

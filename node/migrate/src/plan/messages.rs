@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use super::{Plan, list, say};
 use crate::definitions::{named, place, queue_kind, text};
-use crate::messages::USER_HEADER;
+use crate::messages::{Guard, USER_HEADER};
 use crate::survey::Survey;
 use crate::{Mode, PREFIX};
 
@@ -76,6 +76,13 @@ fn moving(survey: &Survey, plan: &mut Plan) {
     );
     let quorum = queues.iter().filter(|it| survey.listed.get(&place(it)).is_some_and(|it| it["type"] == "quorum"));
     list(&mut plan.left, "Delivery counts", "they start again at 0 in these quorum queues", quorum.map(|it| named(it)));
+    let limited =
+        survey.on_source.of("queues").iter().filter(|it| {
+            survey.figure(it, "messages").is_some_and(|count| count > 0) && Guard::of(survey, it).is_some()
+        });
+    let consequence = "if this is killed or loses the source, the messages in flight count as failed there, and the \
+                       limit takes any that had reached it";
+    list(&mut plan.changed, "Queues with a delivery limit", consequence, limited.map(named));
     let consequence =
         "the target numbers and dates the messages anew, so consumers' offsets and times do not hold there";
     list(&mut plan.left, "Stream offsets", consequence, streams.iter().map(|it| named(it)));

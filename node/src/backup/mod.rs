@@ -3,6 +3,7 @@
 
 mod inventory;
 mod loading;
+mod recency;
 mod writing;
 
 use std::fs::File;

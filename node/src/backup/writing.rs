@@ -1,7 +1,6 @@
 //! The node's part of a backup: the definitions as of its start, and then each queue as of one moment.
 
 use std::io::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, anyhow};
 use leveret_broker::metadata::{Mirror, QueueId, Role};
@@ -12,7 +11,7 @@ use leveret_server::archive::{Record, Writer};
 use leveret_server::feed::{Feed, FeedError};
 use pollster::block_on;
 
-use super::refused;
+use super::{recency, refused};
 
 /// If it cannot go on, it says why in place of the end.
 pub fn write(node: &Node, mut out: impl Write) {
@@ -31,7 +30,7 @@ fn write_all(node: &Node, put: &mut dyn FnMut(Record) -> anyhow::Result<()>) -> 
     let metadata = node.metadata();
     anyhow::ensure!(metadata.site().role != Role::Restoring, "this cluster is being restored");
     let cluster = metadata.cluster_name(node.settings().amqp.cluster_name.as_deref()).to_owned();
-    put(Record::Start { cluster, time_ms: SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64 })?;
+    put(Record::Start { cluster, time_ms: recency::time_ms(node, &metadata)? })?;
     put(Record::Definitions(Mirror::default().follow(&metadata, None, &[]).map_err(refused)?))?;
     for (vhost, queue) in metadata.queues().filter(|(_, queue)| queue.outlives_restart()) {
         let channel = rand::random();
@@ -50,11 +49,17 @@ async fn write_queue(
 ) -> anyhow::Result<()> {
     let (ask, mut feed) = (async |request| node.ask_queue_as(channel, queue, request).await, Feed::default());
     let is_deleted = || node.metadata().vhost(vhost).is_none_or(|vhost| vhost.queue_with_id(queue).is_none());
+    // A standby also deletes a queue in order to copy it again.
+    let is_copied_anew = || {
+        let metadata = node.metadata();
+        metadata.site().role == Role::Standby && metadata.vhost(vhost).is_some_and(|vhost| vhost.queue(name).is_ok())
+    };
     put(Record::Queue { vhost: vhost.clone(), name: name.clone() })?;
     loop {
         let shipment = match feed.next_for_file(&ask).await {
             Ok(shipment) => shipment,
             Err(FeedError::Refused(refusal)) if refusal.code == Code::NotFound && is_deleted() => {
+                anyhow::ensure!(!is_copied_anew(), "this standby has begun to copy it again meanwhile");
                 Box::new(feed.position.emptying())
             }
             Err(FeedError::Refused(refusal)) => return Err(refused(refusal)),

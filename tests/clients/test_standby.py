@@ -1,5 +1,8 @@
 """What a standby copies, refuses and reports."""
 
+import socket
+import time
+
 import pytest
 from pika.exceptions import AMQPError
 
@@ -13,6 +16,7 @@ from harness.client import (
     dead_letters_to,
     declare,
     drain,
+    eventually,
     get,
     marked,
     now_ms,
@@ -21,7 +25,7 @@ from harness.client import (
     ready_count,
     stream_reader,
 )
-from harness.cluster import channel_on, new_secret
+from harness.cluster import channel_on, new_secret, operate, reserved_port
 from harness.metrics import Scrape
 from harness.standby import await_status, catch_up, report, run_on
 from harness.wire import fill
@@ -55,7 +59,17 @@ def await_error(node, text):
     await_status(node, lambda status: text in (status["error"] or ""), f"an error that says {text!r}")
 
 
-def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is(sites):
+def await_role(node, role):
+    await_status(node, lambda status: status["role"] == role, f"the role {role}")
+
+
+def refusal_of(node, *arguments):
+    done = run_on(node, *arguments)
+    assert done.returncode == 1, done.stdout
+    return done.stderr
+
+
+def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is(sites, tmp_path):
     with channel_on(sites.a) as channel:
         publish(channel, declare(channel, "q"), numbered(3))
     status, api = catch_up(sites.b), Api(sites.b.http_url())
@@ -87,10 +101,14 @@ def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is
     assert run_on(sites.b, "standby", "promote").returncode == 1, "there is no terminal to ask on"
     assert report(sites.b, "standby", "promote", "--rehearse")["queues"][0]["error"] is None
     sites.cut(stays_down=True)
+    cut_at = now_ms()
     await_status(
         sites.b, lambda it: it["error"] and it["lag_messages"] is None and it["lag_seconds"] > 1, "the lag to grow"
     )
     assert "needs the primary" in run_on(sites.b, "standby", "switchover", "--yes").stderr
+    assert "follows no primary" in refusal_of(sites.b, "standby", "promote", "--rehearse")
+    backup = report(sites.b, "backup", tmp_path / "stale.backup")
+    assert (backup["messages"], cut_at - 5000 < backup["time"] < cut_at + 100) == (3, True)
     assert sites.secret not in sites.a.output() + sites.b.output()
 
 
@@ -154,13 +172,19 @@ def test_a_switchover_keeps_priorities_counts_delays_and_times(sites):
 
 def test_only_the_chosen_vhosts_are_copied(new_sites):
     sites = new_sites(round_trip_seconds=0)
-    sites.b.config.append("standby.vhosts.1 = wanted")
+    sites.b.config += ["standby.vhosts.1 = wanted", "standby.vhosts.2 = othre"]
     sites.start()
     for vhost in ("wanted", "other"):
         Api(sites.a.http_url()).put(f"vhosts/{vhost}")
         Api(sites.a.http_url()).put(f"queues/{vhost}/q", {"durable": True})
     assert [queue["vhost"] for queue in catch_up(sites.b)["queues"]] == ["wanted"]
     assert [vhost["name"] for vhost in Api(sites.b.http_url()).get("vhosts")] == ["/", "wanted"]
+    assert "that the primary lacks" in refusal_of(sites.b, "standby", "promote", "--rehearse")
+    assert sites.b.complaints("othre")
+    status = report(sites.b, "standby", "status")
+    assert (status["missing_vhosts"], status["uncopied_vhosts"]) == (["othre"], ["/", "other"])
+    for arguments in (["promote"], ["switchover"], ["switchover", "--yes"]):
+        assert "unserved: '/', 'other'" in run_on(sites.b, "standby", *arguments).stdout
 
 
 def test_a_standby_that_was_away_gets_only_what_is_left_and_compressed(sites):
@@ -195,6 +219,93 @@ def test_a_standby_follows_neither_a_stranger_nor_a_primary_that_came_back_empty
     sites.a.start()
     await_error(sites.b, "holds other data")
     assert report(sites.b, "standby", "status")["queues"][0]["messages"] == 1
+
+    report(sites.b, "standby", "promote", "--yes")
+    eventually(lambda: all(node.complaints("both sites serve") for node in (sites.a, sites.b)), "both to warn")
+    report(sites.b, "standby", "demote", "--yes")
+    assert catch_up(sites.b)["queues"] == []
+
+
+def test_a_standby_that_cannot_store_a_queue_is_neither_backed_up_nor_switched_to(new_sites, tmp_path):
+    sites, file = new_sites(round_trip_seconds=0), tmp_path / "partial.backup"
+    sites.b.config.append("disk_free_limit.absolute = 100PB")
+    sites.standby.start()
+    assert "has copied nothing yet" in refusal_of(sites.b, "backup", file)
+    sites.cut(stays_down=True)
+    sites.primary.start()
+    with channel_on(sites.a) as channel:
+        publish(channel, declare(channel, "q"), "abc")
+    sites.cut(stays_down=False)
+    status = await_status(sites.b, lambda it: any(queue["error"] for queue in it["queues"]), "the queue's error")
+    assert status["lag_messages"] == 3
+    assert "could not finish" in refusal_of(sites.b, "standby", "switchover", "--yes")
+    sites.cut(stays_down=True)
+    await_status(sites.b, lambda it: it["error"], "the cut")
+    assert "not yet copied queue 'q'" in refusal_of(sites.b, "backup", file)
+    assert not file.exists()
+
+
+@pytest.mark.slow
+def test_a_site_that_is_demoted_and_promoted_while_alone_still_supersedes_the_old_primary(sites):
+    catch_up(sites.b)
+    sites.a.kill()
+    for command in ("demote", "promote"):
+        report(sites.b, "standby", command, "--yes")
+    sites.a.start()
+    await_role(sites.a, "superseded")
+
+
+@pytest.mark.slow
+def test_a_promotion_that_the_old_primary_never_heard_of_can_be_taken_back(sites):
+    catch_up(sites.b)
+    sites.a.kill()
+    for command in ("promote", "demote"):
+        report(sites.b, "standby", command, "--yes")
+    sites.a.start()
+    catch_up(sites.b)
+    assert report(sites.a, "standby", "status")["role"] == "primary"
+
+
+@pytest.mark.slow
+def test_neither_a_silent_address_nor_another_standby_keeps_the_old_primary_serving(new_sites, new_node):
+    sites = new_sites(round_trip_seconds=0)
+    with socket.create_server(("127.0.0.1", 0)) as silent, reserved_port() as port:
+        third = new_node(f"standby.listeners.tcp.1 = 127.0.0.1:{port}")
+        third.environment["LEVERET_STANDBY_SECRET"] = sites.secret
+        ports = {7: silent.getsockname()[1], 8: port, 9: port}
+        sites.b.config += [f"standby.primary.{number} = 127.0.0.1:{it}" for number, it in ports.items()]
+        sites.start()
+        catch_up(sites.b)
+        sites.a.kill()
+        report(sites.b, "standby", "promote", "--yes")
+        third.start()
+        report(third, "standby", "demote", "--yes")
+        catch_up(third)
+        sites.a.start()
+        with pytest.raises(AMQPError, match="superseded"), connected(sites.a.url()):
+            pass
+        report(sites.a, "standby", "demote", "--yes")
+        catch_up(sites.a)
+        assert len(report(sites.b, "standby", "status")["standbys"]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["forget", "leave"])
+def test_the_classic_queues_of_a_node_that_goes_are_copied_again(new_sites, way):
+    sites = new_sites(sizes=(1, 3), round_trip_seconds=0)
+    sites.start()
+    staying, _, going = sites.standby.nodes
+    with channel_on(sites.a) as channel:
+        for name in numbered(6):
+            publish(channel, declare(channel, name), "abc")
+    catch_up(staying)
+    assert going.name in [queue["node"] for queue in Api(staying.http_url()).get("queues")]
+    if way == "forget":
+        going.kill()
+        time.sleep(2)
+    done = operate(staying, "forget", going.name, "--yes") if way == "forget" else operate(going, "leave", "--yes")
+    assert done.returncode == 0, done.stderr
+    assert [queue["messages"] for queue in catch_up(staying)["queues"]] == [3] * 6
 
 
 def test_sites_meet_over_tls_only_if_both_use_it(new_sites, tmp_path):

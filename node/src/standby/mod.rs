@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use leveret_server::operations::{Operation, Outcome};
-use leveret_server::standby::{SiteOperation, SiteReport};
+use leveret_server::standby::{MAX_READY_LAG_SECONDS, SiteOperation, SiteReport, SiteStatus};
 
 use crate::cluster::output::{self, Output, UNEXPECTED};
 use crate::consent::{Consent, plan_and_do};
@@ -33,7 +33,7 @@ enum Command {
     },
     /// Make this site the primary with what it has, whether or not the other one is in reach
     Promote {
-        /// Only prove that every queue would serve, and go on following; exits 1 if any would not
+        /// Only prove that every queue would serve, and go on following; exits 1 if this site is not ready
         #[arg(long, visible_alias = "dry-run", conflicts_with = "yes")]
         rehearse: bool,
         #[command(flatten)]
@@ -64,15 +64,8 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
         Command::Promote { rehearse: true, .. } => {
             let report = ask(SiteOperation::Rehearse)?;
             output.print(&report, |out| text::write_rehearsal(out, &report))?;
-            let unfit = report.status.queues.iter().filter(|it| it.error.is_some() || it.as_of.is_none()).count();
-            if unfit > 0 || report.status.lag_seconds.is_none() {
-                output::complain(format!(
-                    "this site is not ready to take over: see {}",
-                    match unfit {
-                        0 => "`leveret standby status`".to_owned(),
-                        _ => format!("the notes on {}", output::queues(unfit)),
-                    }
-                ));
+            if let Some(reason) = unreadiness(&report.status) {
+                output::complain(format!("this site is not ready to take over: {reason}"));
                 return Ok(ExitCode::FAILURE);
             }
             Ok(ExitCode::SUCCESS)
@@ -96,4 +89,16 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
             text::write_demotion,
         ),
     }
+}
+
+fn unreadiness(status: &SiteStatus) -> Option<String> {
+    let unfit = status.queues.iter().filter(|queue| !queue.is_fit()).count();
+    Some(match (&status.error, status.lag_seconds) {
+        (Some(error), _) => format!("it follows no primary: {error}"),
+        _ if unfit > 0 => format!("see the notes on {}", output::queues(unfit)),
+        (_, None) => "nothing has been copied yet".to_owned(),
+        (_, Some(lag)) if lag > MAX_READY_LAG_SECONDS => format!("it is over {MAX_READY_LAG_SECONDS} s behind"),
+        _ if !status.missing_vhosts.is_empty() => "`standby.vhosts` lists vhosts that the primary lacks".to_owned(),
+        _ => return None,
+    })
 }

@@ -31,15 +31,28 @@ fn write_copies<'a>(out: &mut dyn Write, copies: impl Iterator<Item = &'a CopySt
 }
 
 fn write_lag(out: &mut dyn Write, status: &SiteStatus) -> io::Result<()> {
+    let at_least = if status.queues.iter().any(|queue| queue.lag_messages.is_none()) { "at least " } else { "" };
     match (status.lag_seconds, status.lag_messages) {
         (None, _) => writeln!(out, "Lag: nothing has been copied yet")?,
-        (lag, Some(messages)) => writeln!(out, "Lag: {messages} messages, {}", seconds(lag))?,
+        (lag, Some(messages)) => writeln!(out, "Lag: {at_least}{messages} messages, {}", seconds(lag))?,
         (lag, None) => writeln!(out, "Lag: {}; how many messages that is, only the primary knows", seconds(lag))?,
     }
-    match status.incomplete_queues {
-        0 => Ok(()),
-        count => writeln!(out, "Not yet copied whole: {}", queues(count)),
+    if status.incomplete_queues > 0 {
+        writeln!(out, "Not yet copied whole: {}", queues(status.incomplete_queues))?;
     }
+    write_vhosts(out, status)
+}
+
+fn write_vhosts(out: &mut dyn Write, status: &SiteStatus) -> io::Result<()> {
+    for (heading, vhosts) in [
+        ("Vhosts in `standby.vhosts` that the primary lacks", &status.missing_vhosts),
+        ("Vhosts of the primary that are not copied, and that a takeover leaves unserved", &status.uncopied_vhosts),
+    ] {
+        if !vhosts.is_empty() {
+            write_line(out, format!("{heading}: '{}'", vhosts.join("', '")))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn write_status(out: &mut dyn Write, status: &SiteStatus, lists_all: bool) -> io::Result<()> {
@@ -100,11 +113,13 @@ pub fn write_promotion(out: &mut dyn Write, report: &SiteReport) -> io::Result<(
 
 pub fn write_switchover(out: &mut dyn Write, report: &SiteReport) -> io::Result<()> {
     if report.is_done {
-        return writeln!(
+        let scope = if report.status.uncopied_vhosts.is_empty() { "" } else { " in the vhosts that were copied" };
+        writeln!(
             out,
-            "This site is the primary, with all that the old one had. To have that one follow, run \
-                              `leveret standby demote` there."
-        );
+            "This site is the primary, with all that the old one had{scope}. To have that one follow, run \
+             `leveret standby demote` there."
+        )?;
+        return write_vhosts(out, &report.status);
     }
     let primary = report.status.primary.as_deref().unwrap_or_default();
     write_line(

@@ -42,10 +42,13 @@ function asStandby(status) {
   const isCut = status.queue_count > status.queues.length;
   return [
     status.error && notice("bad", `Not connected: ${status.error}`),
+    status.missing_vhosts.length > 0 &&
+      notice("bad", `Listed in standby.vhosts, but not at the primary: ${status.missing_vhosts.join(", ")}`),
     figures({
       Lag: seconds(status.lag_seconds),
       "Messages behind": status.lag_messages === null ? "unknown" : count(status.lag_messages),
       "Not yet copied whole": counted(status.incomplete_queues, "queue"),
+      "Virtual hosts not copied": status.uncopied_vhosts.join(", ") || "none",
     }),
     card(
       "Queues",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Author, Effect, Metadata, Provision, QueueId, Source, Vhost};
 use crate::queue::Mode;
-use crate::{Code, Refusal};
+use crate::{Code, Name, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -68,6 +68,9 @@ pub struct Recency {
     pub late: BTreeMap<QueueId, Option<u64>>,
     /// Later queues were declared after this was taken.
     pub last_queue: QueueId,
+    /// The primary's vhosts of which it has nothing, since they are not to be copied.
+    #[serde(default)]
+    pub uncopied_vhosts: Vec<Name>,
 }
 
 impl Recency {
@@ -75,7 +78,12 @@ impl Recency {
     pub fn rounded_down(&self, ms: u64) -> Self {
         let as_of_ms = self.as_of_ms.map(|as_of_ms| as_of_ms.saturating_sub(ms));
         let late = self.late.iter().filter(|(_, own)| **own < as_of_ms).map(|(queue, own)| (*queue, *own));
-        Self { as_of_ms, late: late.collect(), last_queue: self.last_queue }
+        Self {
+            as_of_ms,
+            late: late.collect(),
+            last_queue: self.last_queue,
+            uncopied_vhosts: self.uncopied_vhosts.clone(),
+        }
     }
 
     pub fn of(&self, queue: QueueId) -> Option<u64> {
@@ -97,6 +105,8 @@ pub struct Site {
     pub handover: u64,
     /// It has been demoted, and its queues may be the only ones of their kind.
     pub has_own_queues: bool,
+    /// It was demoted without having been superseded, and takes the first primary that it finds.
+    pub may_follow_stranger: bool,
     pub recency: Recency,
 }
 
@@ -192,8 +202,10 @@ impl Metadata {
             SiteChange::Followed { .. } => {}
             SiteChange::Follow { copier, lineage, generation } => {
                 require(site.role == Role::Standby, "this site is not a standby")?;
-                require([0, lineage].contains(&site.lineage) && generation >= site.generation, "it follows another")?;
+                let is_own_primary = [0, lineage].contains(&site.lineage) && generation >= site.generation;
+                require(is_own_primary || site.may_follow_stranger, "it follows another")?;
                 (site.copier, site.lineage, site.generation) = (copier, lineage, generation);
+                site.may_follow_stranger = false;
                 // A handover does not outlast the connection that it was asked on.
                 site.handover = site.handover.next_multiple_of(2);
             }
@@ -223,6 +235,7 @@ impl Metadata {
                 // By the clock too, so that of two sites that were promoted apart, the later one stays.
                 site.generation = time_ms.max(site.generation + 1);
                 (site.role, site.handover) = (Role::Primary, site.handover.next_multiple_of(2));
+                site.may_follow_stranger = false;
             }
             SiteChange::Yield { heir, handover } => match site.role {
                 Role::Primary if handover % 2 == 1 => site.role = Role::Sealed { heir, handover },
@@ -234,11 +247,16 @@ impl Metadata {
             SiteChange::Fence { generation } => self.fence(generation),
             SiteChange::Demote => {
                 require(site.role != Role::Restoring, "a restore is unfinished; run it again")?;
-                // Unless it knows who has superseded it, it takes any primary that it finds.
-                let (lineage, generation) =
-                    if site.role == Role::Fenced { (site.lineage, site.generation) } else { (0, 0) };
-                let (role, handover) = (Role::Standby, site.handover.next_multiple_of(2));
-                *site = Site { role, lineage, generation, handover, has_own_queues: true, ..Site::default() };
+                *site = Site {
+                    role: Role::Standby,
+                    // Kept, so that it still supersedes its kin if it is promoted before it has followed anyone.
+                    lineage: site.lineage,
+                    generation: site.generation,
+                    handover: site.handover.next_multiple_of(2),
+                    has_own_queues: true,
+                    may_follow_stranger: site.role != Role::Fenced,
+                    ..Site::default()
+                };
             }
         }
         Ok(())

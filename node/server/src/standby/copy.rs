@@ -47,6 +47,8 @@ pub struct Copy {
     pub slot: Cell<Option<u64>>,
     pub arrivals: Inbox<Result<Bytes, Ending>>,
     pub trouble: RefCell<Option<String>>,
+    /// How many messages it lacked when it last had to turn a shipment down.
+    pub refused: Cell<Option<u64>>,
     /// What it holds was deleted on purpose, and need not be set aside.
     was_deleted: Cell<bool>,
 }
@@ -57,8 +59,8 @@ fn trouble(reason: impl ToString) -> Ending {
 
 impl Copy {
     pub fn new(home: Home) -> Rc<Self> {
-        let (slot, arrivals, trouble, was_deleted) = Default::default();
-        Rc::new(Self { home, slot, arrivals, trouble, was_deleted })
+        let (slot, arrivals, trouble, refused, was_deleted) = Default::default();
+        Rc::new(Self { home, slot, arrivals, trouble, refused, was_deleted })
     }
 
     pub async fn run(self: Rc<Self>, yard: Rc<Yard>) {
@@ -104,12 +106,14 @@ impl Copy {
             let shipment: Shipment =
                 decode(&unpack(&self.arrivals.next().await?).map_err(trouble)?).map_err(trouble)?;
             if let Some(alarm) = yard.shard.alarms.in_force.get().filter(|_| !shipment.messages.is_empty()) {
+                self.refused.set(Some(shipment.count().saturating_add(shipment.remaining)));
                 ask(Request::Copy(Box::new(shipment.only_releases()))).await?;
                 return Err(trouble(format!("this site is {}", alarm.reason())));
             }
             ask(Request::Copy(Box::new(shipment))).await?;
             yard.wire.send(&Message::Stored { slot });
             self.trouble.take();
+            self.refused.take();
             self.was_deleted.set(false);
         }
     }

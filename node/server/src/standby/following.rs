@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_broker::Refusal;
 use leveret_broker::metadata::{Change, Mirror, Provision, QueueId, Recency, Role, SiteChange, covers};
+use leveret_broker::{Name, Refusal};
 use leveret_engine::seam::{self, Instant};
 
 use super::copy::{Copy, Yard};
@@ -30,6 +30,7 @@ struct Session {
     /// The primary's definitions, once they have come.
     mirror: Option<Mirror>,
     has_new_definitions: bool,
+    uncopied_vhosts: Vec<Name>,
     copies: BTreeMap<QueueId, (Rc<Copy>, Task)>,
     recency: Recency,
     recorded_at: Option<Instant>,
@@ -49,6 +50,7 @@ pub async fn run(shard: &Rc<Shard>, line: Line, theirs: Introduction) {
         copier: seam::random().max(1),
         mirror: None,
         has_new_definitions: false,
+        uncopied_vhosts: Vec::new(),
         copies: BTreeMap::new(),
         recency: Recency::default(),
         recorded_at: None,
@@ -87,13 +89,19 @@ impl Session {
             }
             self.line.send(Message::Ping { time_ms: seam::wall_clock_ms(), handover: site.handover });
             let pulse = self.take_in(seam::now() + PING_INTERVAL).await?;
-            if std::mem::take(&mut self.has_new_definitions) || !self.yard.spent.borrow().is_empty() {
+            if std::mem::take(&mut self.has_new_definitions) || self.has_queues_to_replace() {
                 self.copy_definitions().await?;
             }
-            if let Some(pulse) = pulse {
+            if let Some(pulse) = pulse.filter(|_| !self.has_new_definitions) {
                 self.note(&pulse).await?;
             }
         }
+    }
+
+    /// A classic queue goes with its node, when that leaves this site or is forgotten.
+    fn has_queues_to_replace(&self) -> bool {
+        let view = self.yard.shard.view();
+        !self.yard.spent.borrow().is_empty() || self.copies.keys().any(|queue| !view.homes.contains_key(queue))
     }
 
     /// Returns the last pulse.
@@ -114,9 +122,16 @@ impl Session {
                 Message::Definitions(packed) => {
                     let provisions =
                         unpack_cbor(&packed).map_err(|cause| format!("its definitions are unreadable: {cause}"))?;
-                    self.mirror.get_or_insert_default().apply(provisions).map_err(reason)?;
+                    let is_first = self.mirror.is_none();
+                    let mirror = self.mirror.get_or_insert_default();
+                    mirror.apply(provisions).map_err(reason)?;
+                    let scope = &self.yard.shard.node.settings.standby.vhosts;
+                    for vhost in scope.iter().filter(|vhost| is_first && mirror.metadata().vhost(vhost).is_none()) {
+                        tracing::warn!("standby: `standby.vhosts` lists {vhost:?}, but the primary has no such vhost");
+                    }
                     self.has_new_definitions = true;
                 }
+                Message::UncopiedVhosts(vhosts) => self.uncopied_vhosts = vhosts,
                 Message::Pulse(pulse) => last_pulse = Some(pulse),
                 _ => return out_of_turn(),
             }
@@ -146,7 +161,12 @@ impl Session {
             shard.change_site(SiteChange::Copy { copier: self.copier, provisions }).await.map_err(reason)?;
         }
 
-        let homes = &shard.view().homes;
+        let (view, wanted) = (shard.view(), wanted.metadata());
+        let homes = &view.homes;
+        // One that went while the changes were being committed has no copy that could miss it.
+        let is_absent = |vhost, name| view.metadata.vhost(vhost).is_none_or(|vhost| vhost.queue(name).is_err());
+        self.has_new_definitions |=
+            wanted.queues().any(|(vhost, queue)| queue.holds_for.is_none() && is_absent(vhost, &queue.name));
         for (_, (copy, _)) in self.copies.extract_if(.., |queue, _| !homes.contains_key(queue)) {
             self.yard.release(&copy);
         }
@@ -166,13 +186,16 @@ impl Session {
         let recency = &mut following.recency;
         recency.as_of_ms = Some(pulse.time_ms.saturating_sub(pulse.definitions_age_ms));
         recency.last_queue = self.copies.keys().next_back().copied().unwrap_or_default();
+        recency.uncopied_vhosts.clone_from(&self.uncopied_vhosts);
         for (queue, (copy, _)) in &self.copies {
             let slot = copy.slot.get().filter(|slot| *slot <= pulse.last_slot);
             let late = slot.and_then(|slot| late.get(&slot));
             if slot.is_none() || late.is_some() {
                 let as_of_ms = late.and_then(|late| late.age_ms).map(|age_ms| pulse.time_ms.saturating_sub(age_ms));
                 recency.late.insert(*queue, as_of_ms.max(self.recency.of(*queue)));
-                following.lag_messages.extend(late.map(|late| (*queue, late.messages)));
+                following
+                    .lag_messages
+                    .extend(late.map(|late| late.messages).max(copy.refused.get()).map(|it| (*queue, it)));
                 following.troubles.extend(copy.trouble.borrow().clone().map(|trouble| (*queue, trouble)));
             }
         }

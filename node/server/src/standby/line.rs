@@ -67,6 +67,8 @@ pub enum Message {
         ending: Ending,
     },
     Pulse(Pulse),
+    /// The primary's vhosts that the standby has not asked for, whenever they change.
+    UncopiedVhosts(Vec<Name>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

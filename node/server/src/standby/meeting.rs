@@ -1,32 +1,27 @@
-//! Finding the other site, and settling which of the two serves.
-//!
-//! A site goes on dialling whatever its role. That is how an old primary hears that it has been superseded, and why it
-//! can follow in turn without knowing any address.
+//! Meeting the other site, and settling which of the two serves.
 
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use leveret_broker::metadata::Role;
-use leveret_engine::peer::{Address, GreetingError, Hello, Side, greet};
+use leveret_engine::peer::{GreetingError, Hello, Side, greet};
 use leveret_engine::seam::{self, Listener, Socket};
 
 use super::line::{Introduction, Line, Message, PATIENCE, VERSIONS, out_of_turn};
 use super::pacing::Allowance;
-use super::{following, serving};
+use super::{dialling, following, serving};
 use crate::hosted_metadata::ToMetadata;
 use crate::shard::Shard;
 
-const REDIAL_AFTER: Duration = Duration::from_millis(400);
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(400);
 /// A primary that has had a standby waits this long at its start, to hear whether it still is the primary.
 const START_PATIENCE: Duration = Duration::from_millis(1500);
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_GREETINGS: usize = 64;
 
-enum Part {
+pub enum Part {
     Follow,
     Serve,
     /// They have nothing more to say to each other.
@@ -38,9 +33,7 @@ pub async fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
     let settings = &shard.node.settings.standby;
     let can_meet = !listeners.is_empty() || !settings.primaries.is_empty();
     listeners.into_iter().for_each(|listener| seam::spawn(accept(shard.clone(), listener)));
-    if !settings.primaries.is_empty() {
-        seam::spawn(keep_dialling(shard.clone()));
-    }
+    dialling::start(shard);
     let deadline = seam::now() + START_PATIENCE;
     let may_be_superseded = || {
         let view = shard.view();
@@ -51,13 +44,19 @@ pub async fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
     }
 }
 
-fn introduction(shard: &Shard) -> Introduction {
+pub fn introduction(shard: &Shard) -> Introduction {
     let (view, cluster) = (shard.view(), shard.node.founding.get().map_or(0, |founding| founding.cluster));
     let site = view.metadata.site();
+    let (lineage, generation) = match site.lineage {
+        // It must not supersede a primary that it is ready to follow.
+        _ if site.may_follow_stranger => (0, 0),
+        0 if site.role != Role::Standby => (cluster, site.generation),
+        lineage => (lineage, site.generation),
+    };
     Introduction {
         cluster,
-        lineage: if site.lineage == 0 && site.role != Role::Standby { cluster } else { site.lineage },
-        generation: site.generation,
+        lineage,
+        generation,
         role: site.role,
         is_able: shard.can_speak_for_site(),
         dials: !shard.node.settings.standby.primaries.is_empty(),
@@ -74,7 +73,7 @@ fn explain(error: &GreetingError) -> String {
     }
 }
 
-async fn meet(
+pub async fn meet(
     shard: &Rc<Shard>,
     socket: impl Future<Output = io::Result<Box<dyn Socket>>>,
     (side, place): (Side, &str),
@@ -93,6 +92,14 @@ async fn meet(
         seam::sleep(WATCH_INTERVAL).await;
     }
     shard.sites.has_met_one.update(|has| has || is_kin);
+    let are_rivals = own.role == Role::Primary && theirs.role == Role::Primary && own.lineage != theirs.lineage;
+    if are_rivals && shard.sites.strangers.borrow_mut().insert(theirs.cluster) {
+        tracing::warn!(
+            "standby: {} is a primary too, and holds other data, so both sites serve; run `leveret standby demote` at \
+             the one that is to follow",
+            line.peer
+        );
+    }
     part_of(&own, &theirs).map(|part| (line, theirs, part))
 }
 
@@ -142,60 +149,9 @@ async fn accept(shard: Rc<Shard>, mut listener: Box<dyn Listener>) {
             }),
             Err(error) => {
                 tracing::warn!("cannot accept a standby: {error}");
-                seam::sleep(REDIAL_AFTER).await;
+                seam::sleep(ACCEPT_AGAIN_AFTER).await;
             }
         }
         seam::yield_now().await;
-    }
-}
-
-/// The first node of the roster that is in reach dials for all, and a node that is starting for itself.
-async fn keep_dialling(shard: Rc<Shard>) {
-    while !shard.progress.should_stop.get() {
-        let first = shard.view().metadata.roster().ids().find(|node| shard.can_reach(*node));
-        if first == Some(shard.me()) || !shard.progress.is_serving.get() && introduction(&shard).role == Role::Primary {
-            dial_all(&shard, first == Some(shard.me())).await;
-        } else {
-            shard.sites.trouble.take();
-        }
-        seam::sleep(REDIAL_AFTER).await;
-    }
-}
-
-async fn dial(shard: &Rc<Shard>, address: &Address) -> Result<(Line, Introduction, Part), String> {
-    let socket = async {
-        let socket = seam::connect(&address.host, address.port).await?;
-        match &shard.node.settings.standby.doorway {
-            Some(doorway) => doorway.dialled(socket, &address.host).await,
-            None => Ok(socket),
-        }
-    };
-    meet(shard, socket, (Side::Dialer, &address.to_string())).await.map_err(|reason| format!("{address}: {reason}"))
-}
-
-async fn dial_all(shard: &Rc<Shard>, may_stay: bool) {
-    let addresses = &shard.node.settings.standby.primaries;
-    let mut attempts: FuturesUnordered<_> = addresses.iter().map(|address| dial(shard, address)).collect();
-    let mut failures = Vec::new();
-    while let Some(attempt) = attempts.next().await {
-        match attempt {
-            Ok((line, theirs, Part::Follow)) if may_stay => {
-                drop(attempts);
-                return following::run(shard, line, theirs).await;
-            }
-            Ok((line, theirs, Part::Serve)) if may_stay && !theirs.dials => {
-                drop(attempts);
-                line.send(Message::Offer);
-                return serving::run(shard, line, theirs, introduction(shard)).await;
-            }
-            Ok(_) => {}
-            Err(failure) => failures.push(failure),
-        }
-    }
-    failures.sort();
-    if shard.view().metadata.site().role != Role::Standby {
-        shard.sites.trouble.take();
-    } else if !failures.is_empty() {
-        shard.sites.complain(format!("cannot follow {}", failures.join("; nor ")));
     }
 }

@@ -4,6 +4,7 @@
 //! queue's leader is, and a change of leader at either site is only a pause.
 
 mod copy;
+mod dialling;
 mod following;
 mod line;
 mod meeting;
@@ -15,7 +16,7 @@ mod slot;
 mod status;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use leveret_broker::metadata::{Command, Role, SiteChange};
@@ -27,8 +28,8 @@ use crate::inspection::Selector;
 use crate::rounds;
 use crate::shard::Shard;
 pub(crate) use meeting::start;
-pub use operations::SiteOperation;
 pub(crate) use operations::operate;
+pub use operations::{MAX_READY_LAG_SECONDS, SiteOperation};
 pub use set_aside::FOLDER as SET_ASIDE_FOLDER;
 pub use status::*;
 
@@ -44,6 +45,8 @@ pub(crate) struct Sites {
     /// Why this site does not follow, or was last turned away.
     trouble: RefCell<Option<String>>,
     has_met_one: Cell<bool>,
+    /// The unrelated primaries that this one has warned of.
+    strangers: RefCell<BTreeSet<u64>>,
 }
 
 impl Sites {

@@ -16,8 +16,8 @@ use crate::inspection::{self, Inquiry, Queues};
 use crate::shard::Shard;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-/// The primary's clients would otherwise wait for the standby to catch up.
-const MAX_LAG_FOR_SWITCHOVER: f64 = 10.0;
+/// For a rehearsal to pass, and for a switchover, whose clients wait until the standby has caught up.
+pub const MAX_READY_LAG_SECONDS: f64 = 10.0;
 const TRIALS_AT_ONCE: usize = 64;
 const TRIAL_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -69,8 +69,16 @@ pub async fn operate(shard: &Rc<Shard>, operation: SiteOperation) -> Result<Site
             require(role == Role::Standby, no_standby() + "; run this at the site that is to take over")?;
             let error = status.error.as_deref().unwrap_or_default();
             require(status.primary.is_some(), format!("a switchover needs the primary: {error}"))?;
-            let is_near = status.lag_seconds.is_some_and(|lag| lag <= MAX_LAG_FOR_SWITCHOVER);
-            require(is_near, format!("this site is over {MAX_LAG_FOR_SWITCHOVER} s behind; let it catch up first"))?;
+            let is_near = status.lag_seconds.is_some_and(|lag| lag <= MAX_READY_LAG_SECONDS);
+            require(is_near, format!("this site is over {MAX_READY_LAG_SECONDS} s behind; let it catch up first"))?;
+            if let Some(alarm) = shard.alarms.in_force.get() {
+                return Err(format!("a switchover could not finish: this site is {}", alarm.reason()));
+            }
+            if let Some(CopyStatus { queue, error, .. }) = status.queues.iter().find(|queue| !queue.is_fit()) {
+                let (name, vhost, why) =
+                    (&queue.name, &queue.vhost, error.as_deref().unwrap_or("not yet copied whole"));
+                return Err(format!("a switchover could not finish: queue {name:?} in vhost {vhost:?}: {why}"));
+            }
             is_confirmed && commit(SiteChange::WantLead(true)).await? && await_lead(shard).await?
         }
         SiteOperation::Demote { is_confirmed } => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use leveret_broker::Name;
-use leveret_broker::metadata::{Metadata, Mirror, Role, SiteChange};
+use leveret_broker::metadata::{Metadata, Mirror, Role, SiteChange, covers};
 use leveret_broker::queue::Position;
 use leveret_engine::seam::{self, Instant};
 
@@ -28,6 +28,7 @@ struct Session {
     id: u64,
     heir: u64,
     vhosts: Vec<Name>,
+    uncopied_vhosts: Vec<Name>,
     /// The definitions as the standby has been sent them.
     mirror: Mirror,
     /// The version of the view that they were last compared with, and its metadata.
@@ -49,6 +50,7 @@ pub async fn run(shard: &Rc<Shard>, line: Line, theirs: Introduction, own: Intro
         id: shard.mesh.next_serial(),
         heir: theirs.cluster,
         vhosts,
+        uncopied_vhosts: Vec::new(),
         mirror: Mirror::default(),
         compared: None,
         definitions_as_of: seam::now(),
@@ -132,6 +134,12 @@ impl Session {
                 self.mirror.follow(&view.metadata, earlier.as_ref(), &self.vhosts).map_err(|it| it.reason)?;
             if earlier.is_none() || !provisions.is_empty() {
                 self.line.send(Message::Definitions(pack_cbor(&provisions)));
+            }
+            let names = view.metadata.vhosts().map(|vhost| &vhost.name);
+            let uncopied: Vec<Name> = names.filter(|name| !covers(&self.vhosts, name)).cloned().collect();
+            if uncopied != self.uncopied_vhosts {
+                self.line.send(Message::UncopiedVhosts(uncopied.clone()));
+                self.uncopied_vhosts = uncopied;
             }
             self.next_comparison = seam::now() + (seam::now() - began) * RESTS_PER_COMPARISON;
         }

@@ -61,6 +61,10 @@ pub struct SiteStatus {
     pub lag_messages: Option<u64>,
     /// Those that have yet to be copied whole for the first time.
     pub incomplete_queues: usize,
+    /// Those in `standby.vhosts` that the primary lacks.
+    pub missing_vhosts: Vec<String>,
+    /// The primary's that are not in `standby.vhosts`.
+    pub uncopied_vhosts: Vec<String>,
     pub standbys: Vec<Follower>,
     pub set_aside: Vec<SetAside>,
     /// A standby's, those furthest behind first.
@@ -85,6 +89,12 @@ pub struct CopyStatus {
     pub lag_seconds: Option<f64>,
     pub lag_messages: Option<u64>,
     pub error: Option<String>,
+}
+
+impl CopyStatus {
+    pub fn is_fit(&self) -> bool {
+        self.as_of.is_some() && self.error.is_none()
+    }
 }
 
 /// For a promotion, a switchover or a demotion: how things stood just before it.
@@ -128,12 +138,17 @@ impl SiteStatus {
             messages: counts.get(&queue.id).copied().unwrap_or(0),
             as_of: recency.of(queue.id),
             lag_seconds: age(recency.of(queue.id)),
-            lag_messages: following.map(|it| it.lag_messages.get(&queue.id).copied().unwrap_or(0)),
+            lag_messages: following.and_then(|it| {
+                it.lag_messages.get(&queue.id).copied().or((!recency.late.contains_key(&queue.id)).then_some(0))
+            }),
             error: following.and_then(|it| it.troubles.get(&queue.id).cloned()),
         });
         status.queues = copies.collect();
         status.queues.sort_by_key(|queue| queue.as_of);
         status.incomplete_queues = status.queues.iter().filter(|queue| queue.as_of.is_none()).count();
+        let missing = scope.iter().filter(|vhost| recency.as_of_ms.is_some() && metadata.vhost(vhost).is_none());
+        status.missing_vhosts = missing.map(ToString::to_string).collect();
+        status.uncopied_vhosts = recency.uncopied_vhosts.iter().map(ToString::to_string).collect();
         let oldest = status.queues.iter().find_map(|queue| queue.as_of);
         status.lag_seconds = age(recency.as_of_ms.map(|ms| ms.min(oldest.unwrap_or(ms))));
         status.lag_messages = following.map(|it| it.lag_messages.values().sum());

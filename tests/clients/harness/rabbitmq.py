@@ -14,7 +14,7 @@ from harness.cluster import reserved_port
 from harness.node import REPOSITORY
 
 SCRIPT = os.environ.get("RABBITMQ_SERVER", "/usr/lib/rabbitmq/bin/rabbitmq-server")
-CONDA_PREFIX = Path(os.environ.get("RABBITMQ_CONDA_PREFIX", REPOSITORY / "target/rabbitmq-4"))
+CONDA_PREFIX = Path(os.environ.get("RABBITMQ_CONDA_PREFIX", REPOSITORY / "target/conda/rabbitmq"))
 START_SECONDS = 120
 
 

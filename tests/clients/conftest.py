@@ -15,6 +15,11 @@ from harness.api import Api
 from harness.client import confirming, connected, declare, unique
 from harness.cluster import Cluster
 from harness.disk import LoopDisk
+from harness.kubernetes.client import Client
+from harness.kubernetes.control_plane import api_server
+from harness.kubernetes.kubelet import Kubelet
+from harness.kubernetes.network import private_network
+from harness.kubernetes.project import Project, operator_installed
 from harness.node import Node
 from harness.site import Site, site_on
 from harness.standby import Sites
@@ -231,3 +236,23 @@ def far(shared_node: Node) -> Iterator[Site]:
     """For their other end."""
     with site_on(shared_node) as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def kubernetes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Client]:
+    """An API server. From here on, the tests run in a network of their own."""
+    with private_network(), api_server(tmp_path_factory.mktemp("control-plane")) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def kubelet(kubernetes: Client, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kubelet]:
+    """The rest of Kubernetes, with the operator installed."""
+    with operator_installed(kubernetes, tmp_path_factory.mktemp("kubelet")) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def project(kubelet: Kubelet) -> Iterator[Project]:
+    with contextlib.closing(Project(kubelet)) as project:
+        yield project

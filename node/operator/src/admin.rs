@@ -136,7 +136,9 @@ impl Tls {
             "" => rustls_native_certs::load_native_certs().certs,
             pem => CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect(),
         });
-        let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = rustls::ClientConfig::builder_with_provider(provider);
         let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
         Ok(Arc::new(config.with_no_client_auth()).into())
     }

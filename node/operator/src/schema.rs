@@ -14,6 +14,15 @@ use crate::kubernetes::{GROUP, Kind, VERSION};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Table(pub Map<String, Json>);
 
+impl Table {
+    /// Without the fields that are null.
+    pub fn of(fields: Json) -> Self {
+        let mut table: Self = serde_json::from_value(fields).unwrap_or_default();
+        table.0.retain(|_, value| !value.is_null());
+        table
+    }
+}
+
 impl JsonSchema for Table {
     fn schema_name() -> Cow<'static, str> {
         "Table".into()
@@ -69,7 +78,8 @@ pub fn definition(kind: Kind, spec: Json, status: Json, conditions: &[&str]) -> 
     columns.push(json!({ "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" }));
     let mut subresources = json!({ "status": {} });
     if spec["properties"].get("replicas").is_some() {
-        subresources["scale"] = json!({ "specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas" });
+        subresources["scale"] =
+            json!({ "specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas" });
     }
     let required = Vec::from_iter(spec.get("required").map(|_| "spec"));
     json!({

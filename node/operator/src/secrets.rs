@@ -34,7 +34,9 @@ pub fn required(secret: &Json, key: &str) -> Attempt<String> {
 
 pub fn random_text() -> Attempt<String> {
     let mut bytes = [0; 24];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Reason::KubernetesError.because("the host gives no randomness"))?;
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| Reason::KubernetesError.because("the host gives no randomness"))?;
     // A leading dash would be taken for an option on a command line.
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes).replace('-', "_"))
 }
@@ -47,7 +49,8 @@ pub async fn store(
     existing: Option<&Json>,
     values: &[(&str, Option<&str>)],
 ) -> Attempt<()> {
-    let encoded = values.iter().map(|(key, value)| ((*key).to_owned(), json!(value.map(|it| BASE64_STANDARD.encode(it)))));
+    let encoded =
+        values.iter().map(|(key, value)| ((*key).to_owned(), json!(value.map(|it| BASE64_STANDARD.encode(it)))));
     let mut data: Map<String, Json> = encoded.collect();
     match existing {
         Some(secret) if data.iter().all(|(key, value)| secret["data"][key] == *value) => Ok(()),

@@ -17,6 +17,7 @@ pub enum Reason {
     RefusedByBroker,
     BrokerUnavailable,
     KubernetesError,
+    Paused,
     Starting,
     Rolling,
     ScalingDown,
@@ -37,7 +38,7 @@ impl Reason {
 
     /// Otherwise it takes an edit, which is noticed without trying again.
     pub fn may_pass(self) -> bool {
-        !matches!(self, Self::InvalidSpec | Self::ImmutableField)
+        !matches!(self, Self::InvalidSpec | Self::ImmutableField | Self::Paused)
     }
 }
 

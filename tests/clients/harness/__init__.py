@@ -5,6 +5,7 @@ cluster       several nodes that form one broker
 control       `leveret ctl` and its kin
 api           the HTTP API
 certificates  a certificate authority
+kubernetes    a control plane, and a stand-in for its kubelets
 rabbitmq      a RabbitMQ node, to carry things to and from
 relay         partitions between nodes
 wan           a slow and flaky network between sites

@@ -124,8 +124,10 @@ impl Topology for TopicPermission {
     const KIND: Kind = Kind::custom("TopicPermission", "topicpermissions");
 
     async fn declaration(&self, namespace: &Namespace, _: &Json) -> Attempt<Declaration> {
-        let (user, exchange) = (user_named(namespace, &self.user, &self.user_reference).await?, &self.permissions.exchange);
-        let fixed = json!({ "vhost": self.vhost, "user": subject(&self.user, &self.user_reference), "exchange": exchange });
+        let (user, exchange) =
+            (user_named(namespace, &self.user, &self.user_reference).await?, &self.permissions.exchange);
+        let fixed =
+            json!({ "vhost": self.vhost, "user": subject(&self.user, &self.user_reference), "exchange": exchange });
         let path = path("topic-permissions", &[&self.vhost, &user, exchange])?;
         let is_current = |found: &Json, body: &Json| has_all(&found[0], body);
         Ok(Declaration { is_current: Some(is_current), ..Declaration::new(fixed, path, json!(self.permissions)) })

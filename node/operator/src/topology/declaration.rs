@@ -41,12 +41,6 @@ pub struct Limits {
     pub values: [(&'static str, Option<i64>); 2],
 }
 
-pub fn table(fields: Json) -> Table {
-    let mut table: Table = serde_json::from_value(fields).unwrap_or_default();
-    table.0.retain(|_, value| !value.is_null());
-    table
-}
-
 pub fn has_all(found: &Json, wanted: &Json) -> bool {
     wanted.as_object().into_iter().flatten().all(|(key, value)| found[key] == *value)
 }
@@ -54,7 +48,7 @@ pub fn has_all(found: &Json, wanted: &Json) -> bool {
 impl Declaration {
     pub fn new(fixed: Json, path: String, body: Json) -> Self {
         Self {
-            fixed: table(fixed),
+            fixed: Table::of(fixed),
             method: Method::PUT,
             removal: Removal { path: path.clone(), binding: None },
             path,
@@ -97,7 +91,8 @@ impl Removal {
     pub async fn carry_out(&self, admin: &Admin, if_empty: bool, if_unused: bool) -> Attempt<()> {
         let Some(binding) = &self.binding else {
             let query = format!("?if-empty={if_empty}&if-unused={if_unused}");
-            let removal = admin.delete(&format!("{}{}", self.path, if if_empty || if_unused { &query } else { "" })).await;
+            let removal =
+                admin.delete(&format!("{}{}", self.path, if if_empty || if_unused { &query } else { "" })).await;
             return removal.map_err(|trouble| match trouble.reason {
                 Reason::RefusedByBroker => trouble.reason.because(format!("not deleted: {}", trouble.message)),
                 _ => trouble,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::declaration::{Declaration, table};
+use super::declaration::Declaration;
 use super::{ClusterReference, DeletionPolicy, Topology, default_vhost};
 use crate::admin::path;
 use crate::kubernetes::{Fields, Kind, Named, Namespace};
@@ -37,7 +37,8 @@ impl Link {
     ) -> Attempt<Declaration> {
         let (secret, mut secrets) = (namespace.require(Kind::SECRET, &self.uri_secret.name).await?, Vec::new());
         for (in_secret, in_parameter) in uri_keys {
-            let uris: Vec<_> = secrets::required(&secret, in_secret)?.split(',').map(|it| it.trim().to_owned()).collect();
+            let uris: Vec<_> =
+                secrets::required(&secret, in_secret)?.split(',').map(|it| it.trim().to_owned()).collect();
             value.0.insert((*in_parameter).to_owned(), json!(uris));
             secrets.extend(uris);
         }
@@ -91,10 +92,10 @@ impl Topology for Shovel {
     const KIND: Kind = Kind::custom("Shovel", "shovels");
 
     async fn declaration(&self, namespace: &Namespace, _: &Json) -> Attempt<Declaration> {
-        if let Some(field) = table(json!(self.amqp_1_0)).0.keys().next() {
+        if let Some(field) = Table::of(json!(self.amqp_1_0)).0.keys().next() {
             return Err(Reason::InvalidSpec.because(format!("`{field}` is for AMQP 1.0, which shovels do not speak")));
         }
-        let (mut value, mut removes_itself) = (table(json!(self)), false);
+        let (mut value, mut removes_itself) = (Table::of(json!(self)), false);
         for (_, after) in value.0.iter_mut().filter(|(key, _)| key.ends_with("delete-after")) {
             removes_itself |= after != "never";
             if let Ok(count) = after.text().parse::<u64>() {
@@ -130,6 +131,6 @@ impl Topology for Federation {
     const KIND: Kind = Kind::custom("Federation", "federations");
 
     async fn declaration(&self, namespace: &Namespace, _: &Json) -> Attempt<Declaration> {
-        self.link.parameter(namespace, "federation-upstream", table(json!(self)), &[("uri", "uri")]).await
+        self.link.parameter(namespace, "federation-upstream", Table::of(json!(self)), &[("uri", "uri")]).await
     }
 }

@@ -153,7 +153,9 @@ async fn remove(namespace: &Namespace, resource: &Json, declared: Option<&Declar
     let spec = &resource["spec"];
     let Some(declared) = declared.filter(|_| spec["deletionPolicy"] != "retain") else { return Ok(()) };
     match declared.cluster.admin(namespace).await {
-        Ok(admin) => declared.removal.carry_out(&admin, spec["deleteIfEmpty"] == true, spec["deleteIfUnused"] == true).await,
+        Ok(admin) => {
+            declared.removal.carry_out(&admin, spec["deleteIfEmpty"] == true, spec["deleteIfUnused"] == true).await
+        }
         // The cluster is gone, or no longer this namespace's to change.
         Err(trouble) if matches!(trouble.reason, Reason::MissingReference | Reason::NamespaceNotAllowed) => Ok(()),
         Err(trouble) => Err(trouble),

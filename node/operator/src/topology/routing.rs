@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::declaration::{Declaration, has_all, table};
+use super::declaration::{Declaration, has_all};
 use super::{ClusterReference, DeletionPolicy, Topology, default_vhost};
 use crate::admin::path;
 use crate::kubernetes::{Fields, Kind, Namespace};
@@ -130,7 +130,7 @@ impl Topology for Binding {
         let mut declaration = Declaration::new(fixed, path, body.clone());
         declaration.method = Method::POST;
         declaration.is_current = Some(|found, body| found.items().iter().any(|binding| has_all(binding, body)));
-        declaration.removal.binding = Some(table(body));
+        declaration.removal.binding = Some(Table::of(body));
         Ok(declaration)
     }
 }

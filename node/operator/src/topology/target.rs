@@ -37,7 +37,9 @@ impl ClusterReference {
         reference.name.take_if(|name| name.is_empty());
         reference.namespace.take_if(|name| name.is_empty() || *name == namespace.name);
         if reference.name.is_some() == reference.connection_secret.is_some() {
-            return Err(Reason::InvalidSpec.because("`rabbitmqClusterReference` needs `name` or else `connectionSecret`"));
+            return Err(
+                Reason::InvalidSpec.because("`rabbitmqClusterReference` needs `name` or else `connectionSecret`")
+            );
         }
         Ok(reference)
     }
@@ -50,7 +52,9 @@ impl ClusterReference {
         };
         let target = match home.require(kind, name).await {
             Ok(target) if allows(&target, &from.name) => target,
-            Err(trouble) if home.name == from.name || trouble.reason != Reason::MissingReference => return Err(trouble),
+            Err(trouble) if home.name == from.name || trouble.reason != Reason::MissingReference => {
+                return Err(trouble);
+            }
             // The same words for both, so that nobody can probe for another namespace's secrets.
             _ => {
                 return Err(Reason::NamespaceNotAllowed.because(format!(
@@ -77,7 +81,8 @@ mod tests {
 
     #[test]
     fn a_cluster_allows_its_own_namespace_and_those_that_it_lists() {
-        let cluster = |list: &str| json!({ "metadata": { "namespace": "home", "annotations": { ALLOW_LISTS[1]: list } } });
+        let cluster =
+            |list: &str| json!({ "metadata": { "namespace": "home", "annotations": { ALLOW_LISTS[1]: list } } });
         assert!(allows(&cluster(""), "home") && allows(&cluster("a, shop"), "shop") && allows(&cluster("*"), "shop"));
         assert!(!allows(&cluster(""), "shop") && !allows(&cluster("shopping,sh*"), "shop"));
     }

@@ -115,7 +115,8 @@ impl Topology for User {
             Password::Plain(password) => ("password", password),
             Password::Hashed(hash) => ("password_hash", hash),
         };
-        let (name, body) = (&credentials.username, json!({ "tags": self.tags, "hashing_algorithm": HASHING, key: secret }));
+        let (name, body) =
+            (&credentials.username, json!({ "tags": self.tags, "hashing_algorithm": HASHING, key: secret }));
         let values = [("max-connections", self.limits.connections), ("max-channels", self.limits.channels)];
         let declaration = Declaration::new(json!({ "username": name }), path("users", &[name])?, body);
         Ok(Declaration {

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness.api import escaped
-from harness.client import bodies, confirming, connected, declare, drain, numbered, publish
+from harness.client import bodies, confirming, connected, declare, drain, numbered, publish, x_arguments
 from harness.kubernetes.client import RefusalError, until
 from harness.kubernetes.project import MANIFESTS, SMALL_NODE, Brokers
 from harness.traffic import Traffic
@@ -19,6 +19,10 @@ WATCH_SECONDS = 5
 def members(brokers, queue):
     [found] = [it for it in brokers.api().get("cluster")["queues"] if it["name"] == queue]
     return sorted(replica["node"] for replica in found["replicas"])
+
+
+def steady_traffic(queue):
+    return Traffic(queue, "quorum", reconnects=True, pause_seconds=0.1)
 
 
 def await_success_with_few_down(brokers, fewest_ready):
@@ -42,7 +46,7 @@ def test_a_manifest_becomes_a_cluster_that_rolls_and_scales_under_load_and_loses
         publish(channel, "placed.web", ["first"], exchange="orders")
         assert bodies(drain(channel, "orders")) == ["first"]
 
-    with Traffic("orders", "quorum", reconnects=True, pause_seconds=0.1) as traffic:
+    with steady_traffic("orders") as traffic, steady_traffic("audit") as audit:
         traffic.publish_on(checkout, checkout)
         traffic.await_progress()
 
@@ -57,19 +61,22 @@ def test_a_manifest_becomes_a_cluster_that_rolls_and_scales_under_load_and_loses
         rolled_pods = shop.pod_ids()
         project.client.kubectl("scale", "leveretcluster/shop", "--replicas=5")
         await_success_with_few_down(shop, fewest_ready=3)
-        # Onto the nodes that are to go, so that stopping them too soon would take the majority.
-        for old_home, new_home in ((0, 3), (1, 4)):
-            shop.api().post("queues/quorum/sales/orders/replicas/add", {"node": shop.node_name(new_home)})
-            shop.api().delete("queues/quorum/sales/orders/replicas/delete", {"node": shop.node_name(old_home)})
-        until(lambda: members(shop, "orders") == [shop.node_name(number) for number in (2, 3, 4)], "the move")
-        traffic.await_progress()
+        # Its only replica is on a node that is to go.
+        alone = x_arguments(quorum_initial_group_size=1, queue_leader_locator="client-local")
+        shop.api(ordinal=4).put("queues/%2F/audit", {"durable": True, "arguments": alone})
+        assert members(shop, "audit") == [shop.node_name(4)]
+        shop.api().post("queues/quorum/sales/orders/replicas/add", {"node": shop.node_name(3)})
+        shop.api().post("queues/quorum/sales/orders/replicas/add", {"node": shop.node_name(4)})
+        audit.publish_on(shop.entrance())
+        audit.await_progress()
 
         shop.change(replicas=3)
         shop.await_reason("ScalingDown")
         project.restart_operator()
         await_success_with_few_down(shop, fewest_ready=3)
-        traffic.await_progress()
-        traffic.settle(checkout)
+        for each, entrance in ((traffic, checkout), (audit, shop.entrance())):
+            each.await_progress()
+            each.settle(entrance)
 
     first_three = [shop.node_name(number) for number in range(3)]
     assert sorted(node["name"] for node in shop.api().get("cluster")["nodes"]) == first_three

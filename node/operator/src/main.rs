@@ -16,6 +16,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 const USAGE: &str = "\
 usage: leveret-operator run                  look after the resources, from a pod or with KUBECONFIG
@@ -37,7 +39,9 @@ fn print(text: &str) -> Result<(), String> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish();
+    // Each line names its resource, which the spans of `kube` would only repeat at length.
+    log.with(filter_fn(|metadata| metadata.is_event())).init();
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned()).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--help" | "-h"] | [_, "--help" | "-h"] => print(USAGE),

@@ -58,7 +58,8 @@ class Client:
     def request(self, method: str, path: str, body: Any = None) -> Any:
         root = ROOTS.get(path.split("/")[0].split("?")[0], "/apis/leveret.io/v1beta1")
         scope = f"/namespaces/{self.namespace}" if self.namespace else ""
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        kind = patch if method == "PATCH" else "application/json"
         headers = {"authorization": f"Bearer {self._token}", "content-type": kind}
         connection = http.client.HTTPSConnection(GATEWAY, timeout=PATIENCE_SECONDS, context=self._context)
         with contextlib.closing(connection):
@@ -88,6 +89,9 @@ class Client:
 
     def patch(self, path: str, **fields: Any) -> Any:
         return self.request("PATCH", path, fields)
+
+    def replace_spec(self, path: str, spec: Any) -> None:
+        self.request("PATCH", path, [{"op": "replace", "path": "/spec", "value": spec}])
 
     def delete(self, path: str, **options: Any) -> None:
         self.request("DELETE", path, options)

@@ -55,7 +55,7 @@ def api_server(home: Path) -> Iterator[Client]:
         f"--token-auth-file={home / 'tokens.csv'}",
         "--authorization-mode=RBAC",
         "--service-account-issuer=https://kubernetes.default.svc",
-        f"--service-account-key-file={own.key}",
+        f"--service-account-key-file={own.file}",
         f"--service-account-signing-key-file={own.key}",
         "--service-cluster-ip-range=10.78.0.0/16",
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",

@@ -139,9 +139,10 @@ class Brokers:
         until(self.addresses, f"an endpoint of {self.name}")
         return random.choice(self.addresses())
 
-    def api(self) -> Api:
+    def api(self, ordinal: int | None = None) -> Api:
         login = self.project.secret(f"{self.name}-default-user")
-        return Api(f"http://{self.address()}:15672", login["username"], login["password"])
+        address = self.address() if ordinal is None else self.pods()[ordinal]["status"]["podIP"]
+        return Api(f"http://{address}:15672", login["username"], login["password"])
 
     def entrance(self, secret: str = "", vhost: str = "/") -> "Entrance":
         return Entrance(self, self.project.secret(secret or f"{self.name}-default-user"), vhost)

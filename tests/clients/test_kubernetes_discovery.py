@@ -22,7 +22,9 @@ def namespace(kubernetes):
 
 def allow_listing(namespace):
     namespace.kubectl("create", "role", "finder", "--verb=list", "--resource=endpointslices.discovery.k8s.io")
-    namespace.kubectl("create", "rolebinding", "finder", "--role=finder", f"--serviceaccount={namespace.namespace}:broker")
+    namespace.kubectl(
+        "create", "rolebinding", "finder", "--role=finder", f"--serviceaccount={namespace.namespace}:broker"
+    )
 
 
 def looking_in(namespace, service, folder):
@@ -38,7 +40,9 @@ def add_endpoint(namespace, service):
     address, labels = new_address(), {"kubernetes.io/service-name": service}
     ip(f"address add {address}/32 dev lo")
     endpoints = [{"addresses": [address], "conditions": {"ready": False}}]
-    namespace.create("endpointslices", unique(service), metadata={"labels": labels}, addressType="IPv4", endpoints=endpoints)
+    namespace.create(
+        "endpointslices", unique(service), metadata={"labels": labels}, addressType="IPv4", endpoints=endpoints
+    )
     return address
 
 

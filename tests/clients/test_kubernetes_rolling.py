@@ -62,7 +62,7 @@ def test_a_manifest_becomes_a_cluster_that_rolls_and_scales_under_load_and_loses
         project.client.kubectl("scale", "leveretcluster/shop", "--replicas=5")
         await_success_with_few_down(shop, fewest_ready=3)
         # Its only replica is on a node that is to go.
-        alone = x_arguments(quorum_initial_group_size=1, queue_leader_locator="client-local")
+        alone = x_arguments(queue_type="quorum", quorum_initial_group_size=1, queue_leader_locator="client-local")
         shop.api(ordinal=4).put("queues/%2F/audit", {"durable": True, "arguments": alone})
         assert members(shop, "audit") == [shop.node_name(4)]
         shop.api().post("queues/quorum/sales/orders/replicas/add", {"node": shop.node_name(3)})
@@ -92,9 +92,12 @@ def test_a_quorum_critical_node_is_not_stopped(project):
     api.put("queues/%2F/pair", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
     api.delete("queues/quorum/%2F/pair/replicas/delete", {"node": brokers.node_name(0)})
 
+    assert project.client.get("poddisruptionbudgets/mq-server")["spec"]["maxUnavailable"] == 1
+
     # With one node down, each of the others is needed for the metadata.
     brokers.running_pod(0).is_held_down = True
     brokers.await_reason("Starting", "mq-server-0 is CrashLoopBackOff")
+    assert project.client.get("poddisruptionbudgets/mq-server")["spec"]["maxUnavailable"] == 0
     with pytest.raises(RefusalError, match="disruption budget"):
         project.client.create("pods/mq-server-1/eviction", "mq-server-1", apiVersion="policy/v1", kind="Eviction")
     brokers.change(image="leveret:next")
@@ -118,7 +121,14 @@ def test_a_bad_change_stops_one_node_and_can_be_taken_back(project):
     brokers.await_reason("Rolling", "mq-server-2 is CrashLoopBackOff")
     time.sleep(WATCH_SECONDS)
     assert "did you mean `heartbeat`" in brokers.running_pod(2).log.read_text()
-    brokers.change(rabbitmq={"additionalConfig": SMALL_NODE})
+
+    # This one leaves the node in the cluster, and never ready.
+    broken_probe = {"name": "rabbitmq", "readinessProbe": {"httpGet": {"path": "/api/absent", "port": 15672}}}
+    override = {"statefulSet": {"spec": {"template": {"spec": {"containers": [broken_probe]}}}}}
+    brokers.change(rabbitmq={"additionalConfig": SMALL_NODE}, override=override)
+    until(lambda: "INFO ready" in brokers.running_pod(2).log.read_text(), "the node to serve")
+    brokers.await_reason("Rolling", "mq-server-2 is not ready")
+    brokers.change(override=None)
     brokers.await_reason()
     assert brokers.pod_ids()[:2] == pods[:2]
 
@@ -156,3 +166,18 @@ def test_a_node_stays_while_it_has_a_classic_queue_and_comes_back_empty(project)
     with connected(brokers.entrance().url()) as connection:
         assert bodies(drain(connection.channel(), "kept")) == numbered(10)
     assert len(brokers.claims()) == 1
+
+
+def test_nodes_without_volumes_refill_each_other_through_a_restart(project):
+    brokers = project.add_cluster("mq", replicas=3, persistence={"storage": 0, "emptyDir": {"sizeLimit": "5Gi"}})
+    brokers.await_reason()
+    with connected(brokers.entrance().url()) as connection:
+        channel = confirming(connection)
+        publish(channel, declare(channel, "kept", "quorum"), numbered(10))
+    pods = set(brokers.pod_ids())
+    project.client.kubectl("rollout", "restart", "statefulset/mq-server")
+    brokers.await_reason("Rolling")
+    brokers.await_reason()
+    assert (pods & set(brokers.pod_ids()), brokers.claims()) == (set(), [])
+    with connected(brokers.entrance().url()) as connection:
+        assert bodies(drain(connection.channel(), "kept")) == numbered(10)

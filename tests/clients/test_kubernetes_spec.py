@@ -27,7 +27,9 @@ def test_a_ported_manifest_takes_effect_and_what_does_not_is_reported(project):
         service={"type": "NodePort", "annotations": {"a": "1"}, "labels": {"l": "2"}},
         persistence={"storageClassName": "local", "storage": "5Gi"},
         resources={"limits": {"memory": "1Gi"}},
-        affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [affinity]}}},
+        affinity={
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [affinity]}}
+        },
         tolerations=[{"key": "dedicated", "operator": "Exists"}],
         terminationGracePeriodSeconds=77,
         delayStartSeconds=30,
@@ -148,18 +150,18 @@ def test_tls_is_turned_on_by_a_roll_and_the_operator_follows(project, tmp_path):
 def test_a_cluster_that_cannot_be_founded_can_be_made_smaller(project):
     one_to_a_host = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [one_to_a_host]}}
-    brokers = project.add_cluster("mq", replicas=4, affinity=affinity, persistence={"storage": 0})
+    brokers = project.add_cluster("mq", replicas=4, affinity=affinity)
     until(lambda: sum("asks for 4 nodes" in pod.log.read_text() for pod in project.pods_so_far()) == 3, "three nodes")
     brokers.change(replicas=3)
     brokers.await_reason()
-    assert (len(brokers.api().get("cluster")["nodes"]), brokers.claims()) == (3, [])
+    assert len(brokers.api().get("cluster")["nodes"]) == 3
 
     # Nor does a pod that finds no host hold up the way back.
     brokers.change(replicas=4)
     brokers.await_reason("Rolling", "mq-server-3 is Unschedulable")
     brokers.change(replicas=3)
     brokers.await_reason()
-    assert len(brokers.pods()) == 3
+    assert len(brokers.pods()) == len(brokers.claims()) == 3
 
 
 def test_a_cluster_that_is_paused_or_whose_name_is_taken_makes_nothing(project):
@@ -167,7 +169,9 @@ def test_a_cluster_that_is_paused_or_whose_name_is_taken_makes_nothing(project):
     project.add_cluster("taken").await_reason("NameTaken", "Service `taken`")
     project.add_cluster("with.dot").await_reason("InvalidSpec", "name")
     paused = {"labels": {"rabbitmq.com/pauseReconciliation": "true"}}
-    project.client.create("leveretclusters", "paused", apiVersion="leveret.io/v1beta1", kind="LeveretCluster", metadata=paused)
+    project.client.create(
+        "leveretclusters", "paused", apiVersion="leveret.io/v1beta1", kind="LeveretCluster", metadata=paused
+    )
     Brokers(project, "paused").await_reason("Paused")
     assert project.client.items("statefulsets") + project.client.items("secrets") == []
     assert project.client.get("services/taken")["spec"]["ports"][0]["port"] == 80

@@ -98,7 +98,10 @@ def test_every_kind_is_made_repaired_and_removed(home, api, add):
     }
 
     def is_as_declared():
-        limits = [(f"vhost-limits/{v}", {"value": {"max-queues": 8}}), ("user-limits/ada", {"value": {"max-channels": 9}})]
+        limits = [
+            (f"vhost-limits/{v}", {"value": {"max-queues": 8}}),
+            ("user-limits/ada", {"value": {"max-channels": 9}}),
+        ]
         can_log_in = Api(api.url, "ada", "hush-2").request("GET", "whoami").status == 200
         return can_log_in and all(has(api, *it) for it in [*expected.values(), *limits])
 
@@ -203,7 +206,9 @@ def test_a_finalizer_holds_a_resource_until_the_broker_has_let_go(brokers, home,
 
 def test_a_resource_reaches_only_a_cluster_that_allows_its_namespace(project, brokers, home, api):
     def allow(namespaces):
-        home.client.patch(brokers.path, metadata={"annotations": {"leveret.io/topology-allowed-namespaces": namespaces}})
+        home.client.patch(
+            brokers.path, metadata={"annotations": {"leveret.io/topology-allowed-namespaces": namespaces}}
+        )
 
     path = project.add("Vhost", "guest", name="guest", rabbitmqClusterReference={"name": "mq", "namespace": home.name})
     allow(f"{project.name}-other")

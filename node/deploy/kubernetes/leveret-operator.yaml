@@ -185,8 +185,6 @@ spec:
                   properties:
                     name:
                       type: string
-                  required:
-                  - name
                   type: object
                 type: array
               override:
@@ -230,6 +228,7 @@ spec:
                     type: string
                 type: object
               replicas:
+                default: 1
                 description: How many nodes; 1 by default. 0 stops them all and keeps their data.
                 maximum: 64
                 minimum: 0
@@ -244,8 +243,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   vault:
                     description: Not supported.
@@ -297,8 +294,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               clusterId:
                 description: Set once the nodes have founded their cluster.
@@ -409,8 +404,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -461,8 +454,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -474,8 +465,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -557,8 +546,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               limits:
                 properties:
@@ -574,8 +561,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -622,8 +607,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -635,8 +618,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -728,8 +709,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -745,8 +724,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               vhost:
                 type: string
@@ -786,8 +763,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -799,8 +774,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -893,8 +866,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -910,8 +881,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               vhost:
                 type: string
@@ -951,8 +920,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -964,8 +931,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1056,8 +1021,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1105,8 +1068,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -1118,8 +1079,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1219,8 +1178,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1269,8 +1226,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -1282,8 +1237,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1375,8 +1328,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1428,8 +1379,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -1441,8 +1390,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1535,8 +1482,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1584,8 +1529,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -1597,8 +1540,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1724,8 +1665,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1763,8 +1702,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               vhost:
                 type: string
@@ -1804,8 +1741,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -1817,8 +1752,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.
@@ -1923,8 +1856,6 @@ spec:
                     properties:
                       name:
                         type: string
-                    required:
-                    - name
                     type: object
                   name:
                     description: Of a LeveretCluster.
@@ -1946,8 +1877,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               vhost:
                 type: string
@@ -1987,8 +1916,6 @@ spec:
                 properties:
                   name:
                     type: string
-                required:
-                - name
                 type: object
               declared:
                 description: What the resource has made in the broker.
@@ -2000,8 +1927,6 @@ spec:
                         properties:
                           name:
                             type: string
-                        required:
-                        - name
                         type: object
                       name:
                         description: Of a LeveretCluster.

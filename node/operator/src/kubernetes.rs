@@ -62,6 +62,7 @@ impl Kind {
 
 /// Another object in the same namespace.
 #[derive(Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default)]
 pub struct Named {
     pub name: String,
 }

@@ -21,7 +21,7 @@ const ADDITIONAL: (&str, &str) = ("additional.conf", "conf.d/90-additional.conf"
 const ADVANCED: (&str, &str) = ("advanced.config", "advanced.config");
 
 /// Keys that begin so say how nodes find each other, or how the operator reaches them.
-const RESERVED: [&str; 13] = [
+const RESERVED: [&str; 15] = [
     "cluster_formation.peer_discovery_backend",
     "cluster_formation.target_cluster_size_hint",
     "cluster_formation.classic_config.",
@@ -32,7 +32,9 @@ const RESERVED: [&str; 13] = [
     "distribution.listener.",
     "management.disable_basic_auth",
     "management.listener.",
+    "management.ssl.ip",
     "management.ssl.port",
+    "management.tcp.ip",
     "management.tcp.listener",
     "management.tcp.port",
 ];

@@ -32,7 +32,10 @@ use scene::Scene;
 use status::Status;
 
 pub fn definition() -> Json {
-    schema::definition(Kind::CLUSTER, schema::of::<spec::Spec>(), schema::of::<Status>(), &status::COLUMNS)
+    let mut spec = schema::of::<spec::Spec>();
+    // The scale subresource fails where the field is absent.
+    overrides::merge(&mut spec, &json!({ "properties": { "replicas": { "default": 1 } } }));
+    schema::definition(Kind::CLUSTER, spec, schema::of::<Status>(), &status::COLUMNS)
 }
 
 /// The HTTP API of a node that serves clients, as the default user.

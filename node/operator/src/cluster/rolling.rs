@@ -39,6 +39,18 @@ pub async fn replace_broken(scene: &Scene<'_>, status: &mut Status) -> Attempt<(
     }
 }
 
+fn require_turn(scene: &Scene, size: u32, pod: &Pod) -> Attempt<()> {
+    if !pod.is_ready() {
+        // It takes no clients, so only the replicas matter. Perhaps no pod can be ready until it is replaced.
+        return scene.require_whole_with(size, Reason::Rolling, |pod| !pod.object.is_being_deleted());
+    }
+    scene.require_whole(size, Reason::Rolling)?;
+    match scene.set["status"]["availableReplicas"].as_u64() < Some(size.into()) {
+        true => Err(Reason::Rolling.because("waiting for every pod to count as available")),
+        false => Ok(()),
+    }
+}
+
 async fn require_spare(scene: &Scene<'_>, pod: &Pod) -> Attempt<()> {
     let verdict = pod.admin(scene.cluster, &scene.login).await?.get("cluster/quorum-critical").await?;
     if verdict["is_critical"] == false {
@@ -57,10 +69,7 @@ pub async fn replace_next(scene: &Scene<'_>, status: &mut Status) -> Attempt<()>
     }
     // A node that is alone has nobody to wait for.
     if status.size > 1 {
-        scene.require_whole(status.size, Reason::Rolling)?;
-        if scene.set["status"]["availableReplicas"].as_u64() < Some(status.size.into()) {
-            return Err(Reason::Rolling.because("waiting for every pod to count as available"));
-        }
+        require_turn(scene, status.size, pod)?;
         require_spare(scene, pod).await?;
     }
     replace(scene, status, pod).await

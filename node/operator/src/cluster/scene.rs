@@ -26,8 +26,13 @@ impl Scene<'_> {
 
     /// Fails, for the given reason, unless the first so many pods are ready members and every replica is in sync.
     pub fn require_whole(&self, nodes: u32, reason: Reason) -> Attempt<()> {
+        self.require_whole_with(nodes, reason, Pod::is_ready)
+    }
+
+    /// The same, with another demand of the pods than readiness.
+    pub fn require_whole_with(&self, nodes: u32, reason: Reason, is_fit: fn(&Pod) -> bool) -> Attempt<()> {
         let waiting = |cause: String| Err(reason.because(format!("waiting, because {cause}")));
-        if let Some(ordinal) = (0..nodes).find(|ordinal| !self.pod(*ordinal).is_some_and(Pod::is_ready)) {
+        if let Some(ordinal) = (0..nodes).find(|ordinal| !self.pod(*ordinal).is_some_and(is_fit)) {
             let state = self.pod(ordinal).map_or("missing", Pod::why_not_ready);
             return waiting(format!("pod {} is {state}", self.cluster.pod_name(ordinal)));
         }

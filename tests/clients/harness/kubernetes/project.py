@@ -62,7 +62,9 @@ class Project:
 
     def add(self, kind: str, name: str, /, **spec: Any) -> str:
         plural = IRREGULAR_PLURALS.get(kind, f"{kind.lower()}s")
-        self.client.create(f"{plural}?fieldValidation=Strict", name, apiVersion="leveret.io/v1beta1", kind=kind, spec=spec)
+        self.client.create(
+            f"{plural}?fieldValidation=Strict", name, apiVersion="leveret.io/v1beta1", kind=kind, spec=spec
+        )
         return f"{plural}/{name}"
 
     def add_cluster(self, name: str, config: str = "", **spec: Any) -> "Brokers":

@@ -51,20 +51,27 @@ def prepare(client: Client, pod: Any, volume: Any, folder: Path, host: Path) -> 
     [(kind, source)] = [(key, value) for key, value in volume.items() if key != "name"]
     group = pod["spec"]["securityContext"].get("fsGroup", 0)
     if kind == "persistentVolumeClaim":
-        folder = host.parent / "volumes" / client.get(f"persistentvolumeclaims/{source['claimName']}")["metadata"]["uid"]
+        folder = (
+            host.parent / "volumes" / client.get(f"persistentvolumeclaims/{source['claimName']}")["metadata"]["uid"]
+        )
     elif kind == "hostPath":
         folder = host / source["path"].lstrip("/")
     folder.mkdir(parents=True, exist_ok=True)
     os.chown(folder, 0, group)
     folder.chmod(0o2775)
+    if kind == "persistentVolumeClaim":
+        (folder / "lost+found").mkdir(mode=0o700, exist_ok=True)
     if kind in ("persistentVolumeClaim", "hostPath", "emptyDir"):
         return folder
     for projection in source["sources"] if kind == "projected" else [{kind: source}]:
         [(kind, details)] = projection.items()
         assert kind in PROJECTIONS, kind
         for path, text in _files(client, pod, kind, details).items():
-            file = folder / path
-            file.parent.mkdir(exist_ok=True)
+            # Behind links, as a kubelet lays them out.
+            file, link = folder / "..data" / path, folder / Path(path).parts[0]
+            if not link.is_symlink():
+                link.symlink_to(f"..data/{link.name}")
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.parent.chmod(0o755)
             file.write_text(text)
             os.chown(file, 0, group)

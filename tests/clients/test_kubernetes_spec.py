@@ -80,6 +80,7 @@ def test_an_invalid_or_immutable_change_shows_in_the_status_and_changes_nothing(
         ({"override": {"statefulSet": {"spec": {"replicas": 9}}}}, "InvalidSpec", "spec.replicas"),
         ({"override": {"statefulSet": {"spec": {"volumeClaimTemplates": [7]}}}}, "ImmutableField", "templates"),
         ({"override": in_pod(containers=7)}, "KubernetesError", "containers"),
+        ({"override": in_pod(initContainers=[{"name": "setup-container"}])}, "KubernetesError", "image"),
         ({"affinity": {"nodeAfinity": {}}}, "KubernetesError", "nodeAfinity"),
         ({"service": {"type": "Other"}}, "KubernetesError", "Other"),
     ]:

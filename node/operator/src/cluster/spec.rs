@@ -4,12 +4,19 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
-use crate::kubernetes::Named;
+use crate::kubernetes::{Fields, Named};
 use crate::schema::{Quantity, Table};
 use crate::trouble::{Attempt, Reason};
 
 pub const MAX_NODES: u32 = 64;
+const RABBITMQ_FILES: [&str; 4] = [
+    "/etc/rabbitmq/conf.d",
+    "/etc/rabbitmq/rabbitmq",
+    "/etc/rabbitmq/advanced.config",
+    "/etc/rabbitmq/enabled_plugins",
+];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -124,6 +131,13 @@ impl Spec {
         }))
     }
 
+    fn mounts_rabbitmq_configuration(&self) -> bool {
+        let set = json!(self.r#override.stateful_set);
+        let containers = set["spec"]["template"]["spec"]["containers"].items();
+        let mut paths = containers.iter().flat_map(|it| it["volumeMounts"].items()).map(|it| it["mountPath"].text());
+        paths.any(|path| RABBITMQ_FILES.iter().any(|file| path.starts_with(file)))
+    }
+
     /// The fields that are set and do less than with RabbitMQ.
     pub fn warnings(&self) -> Vec<String> {
         let Configuration { advanced_config, env_config, erlang_inet_config, .. } = &self.rabbitmq;
@@ -132,7 +146,23 @@ impl Spec {
             (!env_config.is_empty(), "`rabbitmq.envConfig` has no effect; set variables in `override.statefulSet`"),
             (!erlang_inet_config.is_empty(), "`rabbitmq.erlangInetConfig` has no effect"),
             (self.delay_start_seconds > 0, "`delayStartSeconds` has no effect, since nodes wait for DNS themselves"),
+            (self.mounts_rabbitmq_configuration(), "configuration that is mounted in /etc/rabbitmq has no effect"),
         ];
         cases.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_that_only_rabbitmq_would_read_draws_a_warning() {
+        let warnings = |path: &str| {
+            let pod = json!({ "containers": [{ "name": "rabbitmq", "volumeMounts": [{ "mountPath": path }] }] });
+            let spec = json!({ "override": { "statefulSet": { "spec": { "template": { "spec": pod } } } } });
+            Spec::deserialize(spec).unwrap().warnings().len()
+        };
+        assert_eq!(["/etc/rabbitmq/conf.d/20-own.conf", "/etc/rabbitmq/definitions.json"].map(warnings), [1, 0]);
     }
 }

@@ -26,6 +26,10 @@ def operator_installed(client: Client, home: Path) -> Iterator[Kubelet]:
     client.within(SYSTEM).kubectl("set", "env", "deployment/leveret-operator", "LEVERET_RESYNC_SECONDS=2")
     # The garbage collector looks for new kinds when it starts, and after that only twice a minute.
     client.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+    # This also renews kubectl's own list of them.
+    kinds = len(client.kubectl("get", "customresourcedefinitions", "--output=name").split())
+    listing = ("api-resources", "--api-group=leveret.io", "--output=name")
+    until(lambda: len(client.kubectl(*listing).split()) == kinds, "the new kinds to be listed")
     kubelet = Kubelet(client, home)
     with controllers(home, client), kubelet.running():
         yield kubelet

@@ -53,10 +53,10 @@ pub fn prepare(
     for_peers: Option<SocketAddr>,
     for_standbys: &[SocketAddr],
 ) -> anyhow::Result<Prepared> {
-    let amqp = |it: &Listening| (if it.credentials.is_some() { "amqp/ssl" } else { "amqp" }, it.clone());
-    let peers = for_peers.map(|address| ("clustering", Listening { address, credentials: None }));
-    let standbys = for_standbys.iter().map(|&address| ("standby", Listening { address, credentials: None }));
-    let mut listening: Vec<_> = for_clients.iter().map(amqp).chain(peers).chain(standbys).collect();
+    let clients = |it: &Listening| (it.protocol(), it.clone());
+    let peers = for_peers.map(|address| ("clustering", Listening::new(address, None)));
+    let standbys = for_standbys.iter().map(|&address| ("standby", Listening::new(address, None)));
+    let mut listening: Vec<_> = for_clients.iter().map(clients).chain(peers).chain(standbys).collect();
     let listeners = listen(config, &mut listening)?;
     let definitions = config.definitions.as_ref().map(|it| Definitions::read(&it.path, it.skip_if_unchanged));
     let password_pattern = config.password_rule.pattern.as_deref().map(Pattern::new).transpose();
@@ -113,8 +113,7 @@ fn listen(config: &Config, listening: &mut Vec<(&'static str, Listening)>) -> an
             let socket = socket.with_context(|| format!("cannot listen on port {port} for {purpose}"))?;
             let address = socket.local_addr()?;
             listeners::announce(address, &format!("{}{purpose}", if tls.is_some() { "TLS with " } else { "" }));
-            listening
-                .push((protocols[usize::from(tls.is_some())], Listening { address, credentials: credentials.clone() }));
+            listening.push((protocols[usize::from(tls.is_some())], Listening::new(address, credentials.clone())));
             let tls = credentials.map(|credentials| Arc::new(move || credentials.server_config()) as _);
             all.push(Listener { socket, is_for_metrics, tls, idle_timeout: endpoint.idle_timeout });
         }
@@ -145,7 +144,7 @@ impl Host for ThisProcess {
 
     fn certificates(&self) -> Vec<Certificate> {
         let mut all = Vec::new();
-        for (protocol, Listening { address, credentials }) in &self.listening {
+        for (protocol, Listening { address, credentials, .. }) in &self.listening {
             all.extend(credentials.iter().flat_map(Credentials::expiries).map(|expiry| Certificate {
                 protocol: (*protocol).to_owned(),
                 address: *address,

@@ -27,11 +27,23 @@ const PEER_OPTIONS: SocketOptions = SocketOptions {
 pub struct Listening {
     pub address: SocketAddr,
     pub credentials: Option<Credentials>,
+    is_for_streams: bool,
 }
 
 impl Listening {
+    pub fn new(address: SocketAddr, credentials: Option<Credentials>) -> Self {
+        Self { address, credentials, is_for_streams: false }
+    }
+
+    /// Of a listener for clients, as RabbitMQ names it.
+    pub fn protocol(&self) -> &'static str {
+        [["amqp", "amqp/ssl"], ["stream", "stream/ssl"]][usize::from(self.is_for_streams)]
+            [usize::from(self.credentials.is_some())]
+    }
+
     pub fn announce(&self) {
-        announce(self.address, if self.credentials.is_some() { "TLS with AMQP 0-9-1" } else { "AMQP 0-9-1" });
+        let protocol = if self.is_for_streams { "streams" } else { "AMQP 0-9-1" };
+        announce(self.address, &format!("{}{protocol}", if self.credentials.is_some() { "TLS with " } else { "" }));
     }
 }
 
@@ -45,20 +57,36 @@ pub fn for_clients(
     config: &Config,
     credentials: Option<&Credentials>,
 ) -> anyhow::Result<Vec<(ClientListener, Listening)>> {
-    let leveret_config::TcpOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes } =
-        config.tcp;
-    let options = SocketOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes };
+    // Stream clients go to each node by its advertised address, so no proxy's header is expected of them.
+    let unproxied = Tls { proxy_protocol: false, ..config.tls.clone() };
     let mut listeners = Vec::new();
-    for (configured, credentials) in [(&config.tls.listeners, credentials), (&config.listeners, None)] {
-        let doorway = ClientDoor::new(&config.tls, credentials.cloned()).map(|door| Arc::new(door) as _);
+    for (configured, credentials, is_for_streams) in [
+        (&config.stream.tls.listeners, credentials, true),
+        (&config.stream.plain.listeners, None, true),
+        (&config.tls.listeners, credentials, false),
+        (&config.listeners, None, false),
+    ] {
+        let (tcp, tls) = if is_for_streams { (config.stream.tcp, &unproxied) } else { (config.tcp, &config.tls) };
+        let leveret_config::TcpOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes } = tcp;
+        let options = SocketOptions { backlog, nodelay, keepalive, send_buffer_bytes, receive_buffer_bytes };
+        let doorway = ClientDoor::new(tls, credentials.cloned()).map(|door| Arc::new(door) as _);
         for configured in configured {
             for (listener, address) in at_each_address(configured, options)? {
-                let listening = Listening { address, credentials: credentials.cloned() };
-                listeners.push((ClientListener { listener, doorway: doorway.clone() }, listening));
+                let listening = Listening { address, credentials: credentials.cloned(), is_for_streams };
+                listeners.push((ClientListener { listener, doorway: doorway.clone(), is_for_streams }, listening));
             }
         }
     }
     Ok(listeners)
+}
+
+/// Without TLS, and with.
+pub fn advertised_for_streams(config: &Config, name: &NodeName, all: &[Listening]) -> [Option<(String, u16)>; 2] {
+    [(&config.stream.plain, false), (&config.stream.tls, true)].map(|(entrance, has_tls)| {
+        let first = all.iter().find(|it| it.is_for_streams && it.credentials.is_some() == has_tls)?;
+        let host = entrance.advertised_host.clone().unwrap_or_else(|| name.host().to_owned());
+        Some((host, entrance.advertised_port.unwrap_or(first.address.port())))
+    })
 }
 
 fn at_each_address(Listener { host, port }: &Listener, options: SocketOptions) -> anyhow::Result<Vec<Bound>> {

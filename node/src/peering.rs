@@ -59,6 +59,7 @@ pub fn prepare(
         node_name: name.to_string(),
         address: listener.as_ref().map(|(_, bound)| address(name, advertised_port(own_entry, bound.port()))),
         zone: config.zone.clone(),
+        stream_addresses: [None, None],
         seeds: config.nodes.iter().map(seed).collect(),
         discovery: lookup.map(|lookup| DiscoverySettings { lookup, size_hint: config.size_hint }),
         must_join: false,

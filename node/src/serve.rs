@@ -53,6 +53,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         listeners::for_clients(&config, credentials.as_ref())?.into_iter().unzip();
     let (standby, for_standbys) = peering::prepare_standby(&config, credentials.clone())?;
     let (mut cluster, peers, registration) = peering::prepare(&name, &config, credentials)?;
+    cluster.stream_addresses = listeners::advertised_for_streams(&config, &name, &listening);
     let departures = Arc::new(Departures::resume(data_dir.clone(), &mut cluster)?);
     let (peer_listener, peer_address): (Option<Box<dyn Listener>>, _) = peers.unzip();
     // At once, unlike the line for clients, which waits until the node has found its cluster.

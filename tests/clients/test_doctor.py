@@ -56,6 +56,7 @@ def test_the_ports_of_the_running_node_are_no_failure_but_a_strangers_are(new_no
 @pytest.mark.parametrize(
     ("line", "key"),
     [
+        ("stream.listeners.tcp.2 = 127.0.0.1:{}", "stream.listeners.tcp"),
         ("standby.listeners.tcp.1 = 127.0.0.1:{}", "standby.listeners.tcp"),
         ("distribution.listener.port_range.min = {}", "distribution.listener"),
     ],

@@ -62,7 +62,7 @@ impl SimNode {
             let (node, outcomes) = (node.clone(), outcomes.clone());
             let peers = peer_port.filter(|_| index == 0).map(|port| machine.listen(port));
             let listeners = (index == 0).then(|| Listeners {
-                clients: vec![ClientListener { listener: port.listener(), doorway: None }],
+                clients: vec![ClientListener { listener: port.listener(), doorway: None, is_for_streams: false }],
                 peers,
                 standbys: has_standby_port.then(|| machine.listen(STANDBY_PORT)).into_iter().collect(),
             });

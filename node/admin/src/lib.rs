@@ -29,7 +29,7 @@ pub use start_up::Definitions;
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
 /// RabbitMQ's plugins whose work is built in.
-pub const PLUGINS: [&str; 18] = [
+pub const PLUGINS: [&str; 20] = [
     "rabbitmq_auth_backend_oauth2",
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
@@ -47,6 +47,8 @@ pub const PLUGINS: [&str; 18] = [
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
     "rabbitmq_shovel_prometheus",
+    "rabbitmq_stream",
+    "rabbitmq_stream_management",
     "rabbitmq_web_dispatch",
 ];
 

@@ -188,6 +188,19 @@ routes! {
     GET "/channels/{channel}" Management channels::get;
     GET "/consumers" | "/consumers/{vhost}" Management channels::consumers;
 
+    GET "/stream/connections" | "/stream/connections/{vhost}" Management streams::list_connections;
+    GET "/stream/connections/{vhost}/{connection}" Management streams::connection;
+    DELETE "/stream/connections/{vhost}/{connection}" Management streams::connection;
+    GET "/stream/publishers" | "/stream/publishers/{vhost}" | "/stream/publishers/{vhost}/{name}"
+        | "/stream/connections/{vhost}/{connection}/publishers" Management streams::publishers;
+    GET "/stream/consumers" | "/stream/consumers/{vhost}" | "/stream/connections/{vhost}/{connection}/consumers"
+        Management streams::consumers;
+    PUT "/stream/super-streams/{vhost}/{name}" Management streams::put_super_stream;
+    DELETE "/stream/super-streams/{vhost}/{name}" Management streams::delete_super_stream;
+    GET "/stream/{vhost}/{name}/tracking" Management streams::tracking;
+    PUT "/stream/{vhost}/{name}/tracking" Management streams::store_offset;
+    GET "/stream/{vhost}/{name}/status" Management streams::status;
+
     GET "/queues/quorum/{vhost}/{name}/status" Management replicas::status;
     POST "/queues/quorum/{vhost}/{name}/replicas/add" Administrator replicas::change;
     DELETE "/queues/quorum/{vhost}/{name}/replicas/delete" Administrator replicas::change;

@@ -10,6 +10,7 @@ use crate::NodeName;
 use crate::discovery::Discovery;
 use crate::http::Http;
 use crate::oauth::OAuth;
+use crate::stream::Stream;
 use crate::tls::Tls;
 
 pub const DEFAULT_PEER_PORT: u16 = 25672;
@@ -69,6 +70,7 @@ pub struct Config {
     pub standby: Standby,
     pub http: Http,
     pub tls: Tls,
+    pub stream: Stream,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -237,17 +239,18 @@ pub enum LogLevel {
     None,
 }
 
+impl Default for TcpOptions {
+    fn default() -> Self {
+        Self { backlog: 128, nodelay: true, keepalive: false, send_buffer_bytes: None, receive_buffer_bytes: None }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             listeners: vec![Listener { host: None, port: 5672 }],
-            tcp: TcpOptions {
-                backlog: 128,
-                nodelay: true,
-                keepalive: false,
-                send_buffer_bytes: None,
-                receive_buffer_bytes: None,
-            },
+            tcp: TcpOptions::default(),
+            stream: Stream::default(),
             handshake_timeout: Duration::from_secs(10),
             heartbeat_seconds: 60,
             frame_max: 128 * 1024,

@@ -14,6 +14,7 @@ pub mod oauth;
 mod read;
 mod report;
 mod settings;
+pub mod stream;
 mod substitution;
 mod syntax;
 pub mod tls;

@@ -21,18 +21,18 @@ pub(crate) enum Treatment {
 type Row = (&'static str, &'static str);
 
 const TOP_LEVEL: &str = "";
-const TLS: &str = "TLS for streams, MQTT or STOMP";
-const CERTIFICATES: &str = "login by certificate for streams, MQTT or STOMP";
+const TLS: &str = "TLS for MQTT or STOMP";
+const CERTIFICATES: &str = "login by certificate for MQTT or STOMP";
 const UI_SIGN_IN: &str = "the web UI's sign-in through an OAuth 2 provider";
 
 /// What is asked for, the values that ask for nothing, and the keys. The first match decides.
 const REFUSED: &[(&str, &[&str], Row)] = &[
-    (TLS, &["none"], ("stream mqtt stomp", "listeners.ssl")),
+    (TLS, &["none"], ("mqtt stomp", "listeners.ssl")),
     (TLS, &["none"], ("web_mqtt web_stomp", "ssl.listener")),
     ("a list of trusted certificates", &[], ("trust_store", "**")),
-    (TLS, &[], ("stream mqtt stomp", "listeners.ssl.*")),
+    (TLS, &[], ("mqtt stomp", "listeners.ssl.*")),
     (TLS, &[], ("web_mqtt web_stomp", "ssl.**")),
-    (CERTIFICATES, &["false"], ("stream mqtt stomp", "ssl_cert_login")),
+    (CERTIFICATES, &["false"], ("mqtt stomp", "ssl_cert_login")),
     (CERTIFICATES, &[], ("mqtt", "ssl_cert_client_id_from ssl_cert_login_san_index ssl_cert_login_san_type")),
     ("separate authentication backends for HTTP", &[], ("http_dispatch.auth_backends", "* *.authn *.authz")),
     ("an authentication backend other than `internal` and `oauth2`", &[], ("auth_cache auth_http auth_ldap", "**")),
@@ -196,16 +196,16 @@ const NO_EFFECT: &[Row] = &[
     ("shovel", "local.max_credit operating_mode"),
     // Other protocols.
     (
-        "stream mqtt stomp",
+        "mqtt stomp",
         "listeners.tcp listeners.tcp.* num_acceptors.ssl num_acceptors.tcp tcp_listen_options
          tcp_listen_options.backlog tcp_listen_options.keepalive tcp_listen_options.nodelay
          tcp_listen_options.recbuf tcp_listen_options.sndbuf",
     ),
     (
         "stream",
-        "advertised_host advertised_port advertised_tls_host advertised_tls_port credits_required_for_unblocking
-         data_dir frame_max heartbeat initial_credits read_ahead replication.address_family
-         replication.port_range.min replication.port_range.max",
+        "credits_required_for_unblocking data_dir initial_credits num_acceptors.ssl num_acceptors.tcp read_ahead
+         replication.address_family replication.port_range.min replication.port_range.max ssl_cert_login
+         tcp_listen_options",
     ),
     (
         "mqtt",

@@ -27,7 +27,8 @@ Conflicts: rabbitmq-server
 
 %description rabbitmq-tools
 With these, scripts that call rabbitmqctl, rabbitmq-diagnostics,
-rabbitmq-plugins, rabbitmq-queues or rabbitmq-upgrade manage a Leveret node.
+rabbitmq-plugins, rabbitmq-queues, rabbitmq-streams or rabbitmq-upgrade manage
+a Leveret node.
 
 %install
 cp -a "%{staged}/leveret/." "%{staged}/leveret-rabbitmq-tools/." "%{buildroot}"

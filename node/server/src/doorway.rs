@@ -14,6 +14,8 @@ pub trait Doorway: Send + Sync {
 pub struct ClientListener {
     pub listener: Box<dyn Listener>,
     pub doorway: Option<Arc<dyn Doorway>>,
+    /// Its clients speak the stream protocol, and not AMQP.
+    pub is_for_streams: bool,
 }
 
 /// Wraps each connection between nodes before anything is said on it.

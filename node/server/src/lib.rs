@@ -32,6 +32,7 @@ mod settings;
 mod shard;
 pub mod standby;
 mod tally;
+mod whereabouts;
 
 pub use doorway::{ClientListener, Doorway, Encrypt, LinkDoorway, PeerDoorway};
 pub use handling::{Afterwards, Browsed, Taken};

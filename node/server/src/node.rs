@@ -209,6 +209,7 @@ impl Node {
             name: settings.node_name.as_str().into(),
             address: settings.address.clone().map(|address| (address.host, address.port)),
             zone: settings.zone.clone(),
+            stream_addresses: settings.stream_addresses.clone(),
             version: settings.versions.newest,
             static_shovels: self.settings.links.static_shovels.iter().map(|(name, _)| name.clone()).collect(),
         }

@@ -98,12 +98,10 @@ impl Proxies {
         });
     }
 
-    pub fn summoned(&self, shard: &Rc<Shard>, node: u64, queue: QueueId, reign: u64, has_roll_call: bool) {
+    pub fn summoned(&self, shard: &Rc<Shard>, node: u64, queue: QueueId, reign: u64) {
         self.receive(shard, node, (queue, Purpose::Lead), ToProxy::Here { reign });
-        if has_roll_call {
-            let mail = ToHost::Present { reign, shard: shard.index as u32, shards: shard.node.shards() as u32 };
-            shard.tell(node, Message::ToHost { queue, purpose: Purpose::Lead, mail });
-        }
+        let mail = ToHost::Present { reign, shard: shard.index as u32, shards: shard.node.shards() as u32 };
+        shard.tell(node, Message::ToHost { queue, purpose: Purpose::Lead, mail });
     }
 
     /// The queues whose leaders are being sought.

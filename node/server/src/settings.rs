@@ -72,6 +72,8 @@ pub struct ClusterSettings {
     /// Where peers reach this node. `None` if it does not listen for them.
     pub address: Option<Address>,
     pub zone: Option<String>,
+    /// Where stream clients are told to reach this node: without TLS, and with.
+    pub stream_addresses: [Option<(String, u16)>; 2],
     /// The configured list, this node included. Empty if there is none.
     pub seeds: Vec<Seed>,
     /// In place of `seeds`.
@@ -93,6 +95,7 @@ impl Default for ClusterSettings {
             node_name: "leveret@localhost".to_owned(),
             address: None,
             zone: None,
+            stream_addresses: [None, None],
             seeds: Vec::new(),
             discovery: None,
             must_join: false,

@@ -23,11 +23,13 @@ pub const QUEUES: u8 = 2;
 pub const DIAGNOSTICS: u8 = 4;
 pub const UPGRADE: u8 = 8;
 pub const PLUGINS: u8 = 16;
+pub const STREAMS: u8 = 32;
 
 #[rustfmt::skip]
-pub const TOOLS: [Tool; 5] = [
+pub const TOOLS: [Tool; 6] = [
     Tool { name: "ctl", link: "rabbitmqctl", bit: CTL, about: "Manage users, vhosts, policies and nodes" },
     Tool { name: "queues", link: "rabbitmq-queues", bit: QUEUES, about: "Manage the replicas of queues" },
+    Tool { name: "streams", link: "rabbitmq-streams", bit: STREAMS, about: "Manage streams and see their clients" },
     Tool { name: "diagnostics", link: "rabbitmq-diagnostics", bit: DIAGNOSTICS, about: "Check a node's health" },
     Tool { name: "upgrade", link: "rabbitmq-upgrade", bit: UPGRADE, about: "Ready a node for maintenance" },
     Tool { name: "plugins", link: "rabbitmq-plugins", bit: PLUGINS, about: "Ask which plugins are built in" },

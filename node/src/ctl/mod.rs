@@ -1,4 +1,4 @@
-//! RabbitMQ's five command-line tools. A verb maps its arguments onto the HTTP API's routes or the cluster's
+//! RabbitMQ's six command-line tools. A verb maps its arguments onto the HTTP API's routes or the cluster's
 //! operations, over the control socket, and holds no broker logic.
 
 mod answer;

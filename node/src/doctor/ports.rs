@@ -37,6 +37,8 @@ pub fn examine(config: &Config, has_peers: bool, data_dir: &Path) -> Vec<Finding
     for (key, listeners) in [
         ("listeners.tcp", &config.listeners),
         ("listeners.ssl", &config.tls.listeners),
+        ("stream.listeners.tcp", &config.stream.plain.listeners),
+        ("stream.listeners.ssl", &config.stream.tls.listeners),
         ("standby.listeners.tcp", &config.standby.listeners),
     ] {
         for Listener { host, port } in listeners {

@@ -13,6 +13,7 @@ from harness.client import eventually
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 READY_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for AMQP")
+STREAM_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for streams")
 HTTP_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for the HTTP API")
 METRICS_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for metrics")
 PEER_LINE = re.compile(r"listening on 127\.0\.0\.1:(\d+) for peers")
@@ -61,6 +62,9 @@ class Node:
     def http_url(self) -> str:
         """Known before the node is ready."""
         return f"http://127.0.0.1:{self.http_port or self._announced_ports(HTTP_LINE)[-1]}"
+
+    def stream_port(self) -> int:
+        return self._announced_ports(STREAM_LINE)[-1]
 
     def metrics_url(self) -> str:
         return f"http://127.0.0.1:{self._announced_ports(METRICS_LINE)[-1]}"
@@ -177,6 +181,7 @@ class Node:
         """Writes the configuration, and returns what `leveret serve` is told."""
         listeners = [
             f"listeners.tcp.1 = 127.0.0.1:{self.port}",
+            "stream.listeners.tcp.1 = 127.0.0.1:0",
             "management.tcp.ip = 127.0.0.1",
             f"management.tcp.port = {self.http_port}",
             "prometheus.tcp.ip = 127.0.0.1",

@@ -13,7 +13,8 @@ use crate::reply::{Answer, Failure};
 use crate::tables::{table_to_json, text};
 
 type Channel<'a> = (Connection<'a>, &'a ChannelDescription);
-type Consumer<'a> = (Channel<'a>, &'a ConsumerDescription);
+/// A stream subscription has no channel.
+type Consumer<'a> = (Connection<'a>, Option<&'a ChannelDescription>, &'a ConsumerDescription);
 
 fn channels_of(connections: Vec<Connection<'_>>) -> impl Iterator<Item = Channel<'_>> {
     connections
@@ -22,7 +23,14 @@ fn channels_of(connections: Vec<Connection<'_>>) -> impl Iterator<Item = Channel
 }
 
 fn consumers_of(channel: Channel<'_>) -> impl Iterator<Item = Consumer<'_>> {
-    channel.1.consumers.iter().map(move |consumer| (channel, consumer))
+    channel.1.consumers.iter().map(move |consumer| (channel.0, Some(channel.1), consumer))
+}
+
+fn all_consumers(connections: Vec<Connection<'_>>) -> impl Iterator<Item = Consumer<'_>> {
+    let subscriptions = connections.clone().into_iter().flat_map(|connection| {
+        connection.1.stream_use.subscriptions.iter().map(move |it| (connection, None, &it.consumer))
+    });
+    channels_of(connections).flat_map(consumers_of).chain(subscriptions)
 }
 
 fn name_of(((_, connection), channel): Channel<'_>) -> String {
@@ -46,12 +54,15 @@ fn show_channel(call: &Call, whole @ ((node, connection), channel): Channel<'_>,
     fields.measure("reductions", 0, 0.0);
 }
 
-fn show_consumer(call: &Call, survey: &Survey, (whole, consumer): Consumer<'_>, fields: &mut Fields<'_>) {
-    let ((node, connection), channel) = whole;
+fn show_consumer(call: &Call, survey: &Survey, whole: Consumer<'_>, fields: &mut Fields<'_>) {
+    let ((node, connection), channel, consumer) = whole;
+    let subscription = connection.stream_use.subscriptions.iter().find(|it| it.consumer.id == consumer.id);
     let (it, peer) = (&connection.description, connection.arrival.peer);
     let status = match survey.best(consumer.queue).and_then(|replica| replica.figures.active) {
-        None => "up",
-        Some((at, active, id)) if at.is_none_or(|at| at == node) && (active, id) == (channel.id, consumer.id) => {
+        None => subscription.map_or("up", super::streams::activity_status),
+        Some((at, active, id))
+            if at.is_none_or(|at| at == node) && (Some(active), id) == (channel.map(|it| it.id), consumer.id) =>
+        {
             "single_active"
         }
         Some(_) => "waiting",
@@ -62,15 +73,15 @@ fn show_consumer(call: &Call, survey: &Survey, (whole, consumer): Consumer<'_>, 
         "arguments": table_to_json(&consumer.arguments), "consumer_timeout": consumer.timeout_ms,
         "active": status != "waiting", "activity_status": status,
         "channel_details": json!({
-            "name": name_of(whole), "number": channel.id.number, "node": call.node_name(node), "user": it.user,
+            "name": channel.map_or_else(|| connection.arrival.name(), |it| name_of(((node, connection), it))),
+            "number": channel.map_or(0, |it| it.id.number), "node": call.node_name(node), "user": it.user,
             "connection_name": connection.arrival.name(), "peer_host": peer.ip(), "peer_port": peer.port(),
         }),
     });
 }
 
 pub fn consumers_in(call: &Call, survey: &Survey, is_meant: impl Fn(&ConsumerDescription) -> bool) -> Vec<Json> {
-    let all =
-        channels_of(connections::all_in(survey)).flat_map(consumers_of).filter(|(_, consumer)| is_meant(consumer));
+    let all = all_consumers(connections::all_in(survey)).filter(|(.., consumer)| is_meant(consumer));
     all.map(|consumer| object(|fields| show_consumer(call, survey, consumer, fields))).collect()
 }
 
@@ -103,6 +114,6 @@ pub async fn consumers(call: &Call) -> Answer {
     let survey = survey(call, connections::selector(call), true).await?;
     let mut all = connections::all_in(&survey);
     all.retain(|(_, found)| call.metadata.vhost(&found.description.vhost).is_some_and(|vhost| call.may_see(vhost)));
-    let consumers = channels_of(all).flat_map(consumers_of).collect();
+    let consumers = all_consumers(all).collect();
     call.list(consumers, |consumer, fields| show_consumer(call, &survey, *consumer, fields)).await
 }

@@ -44,7 +44,7 @@ pub fn details(ConnectionFigures { arrival, .. }: &ConnectionFigures) -> serde_j
     json!({ "name": arrival.name(), "peer_host": arrival.peer.ip(), "peer_port": arrival.peer.port() })
 }
 
-fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fields<'_>) {
+pub fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fields<'_>) {
     let (arrival, it, tls) = (&found.arrival, &found.description, found.arrival.tls.as_deref());
     let (certificate, properties) =
         (tls.and_then(|tls| tls.certificate.as_ref()), || table_to_json(&it.client_properties));

@@ -92,7 +92,8 @@ pub async fn local_alarms(call: &Call) -> Answer {
 /// A node that turns clients away does not count as listening for them.
 async fn listeners(call: &Call) -> Result<Vec<(String, u16)>, Failure> {
     let is_serving = call.node().health().await?.not_serving.is_none();
-    let all = call.node().process().listeners.into_iter().filter(|it| is_serving || !it.protocol.starts_with("amqp"));
+    let is_for_clients = |protocol: &str| protocol.starts_with("amqp") || protocol.starts_with("stream");
+    let all = call.node().process().listeners.into_iter().filter(|it| is_serving || !is_for_clients(&it.protocol));
     Ok(all.map(|listener| (listener.protocol, listener.address.port())).collect())
 }
 
@@ -112,6 +113,8 @@ pub async fn protocol_listener(call: &Call) -> Answer {
         let name = match asked.as_str() {
             "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" => "amqp",
             "amqps" => "amqp/ssl",
+            "streams" => "stream",
+            "stream+tls" | "stream+ssl" | "stream/tls" => "stream/ssl",
             "management" | "http_api" | "ui" => "http",
             "prometheus" => "http/prometheus",
             "distribution" | "cli" => "clustering",

@@ -22,5 +22,6 @@ mod queue_figures;
 pub mod queues;
 pub mod replicas;
 pub mod standby;
+pub mod streams;
 pub mod users;
 pub mod vhosts;

@@ -19,6 +19,7 @@ mod routing;
 mod rules;
 mod site;
 mod snapshot;
+mod streams;
 mod topic;
 mod vhost;
 
@@ -46,6 +47,7 @@ pub use roster::{Duty, MAX_NODES, Member, Profile, Roster};
 pub use routing::{Journey, Origin};
 pub use rules::{DeadLettering, Overflow, Retry, Rules};
 pub use site::{Recency, Role, Site, SiteChange};
+pub use streams::{MAX_PARTITIONS, StreamSettings};
 pub use vhost::Vhost;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

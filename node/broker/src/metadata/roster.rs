@@ -24,6 +24,9 @@ pub struct Profile {
     /// The names of those in its configuration.
     #[serde(default)]
     pub static_shovels: Vec<Name>,
+    /// The host and port that stream clients are sent to: without TLS, and with.
+    #[serde(default)]
+    pub stream_addresses: [Option<(String, u16)>; 2],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::lane::{HIGH, Level, NORMAL};
-use super::{ChannelId, FRAMING_BYTES, Mode, Notice, Outbox, Phase, Queue, Receipt, Sender, push_range};
+use super::{ChannelId, FRAMING_BYTES, Mode, Notice, Outbox, Phase, Producer, Queue, Receipt, Sender, push_range};
 use crate::message::{Delayed, Form, Message, MessageBlock, Properties, Reason, Traits};
 use crate::metadata::{Overflow, QueueKind};
 use crate::traffic::Counter;
@@ -18,6 +18,7 @@ pub struct Unproposed {
     pub sender: Option<Sender>,
     pub receipt: Receipt,
     pub blocks: Vec<MessageBlock>,
+    pub producer: Option<Box<Producer>>,
 }
 
 /// What a queue that refuses publishes can still take.
@@ -54,8 +55,9 @@ impl Queue {
             bytes += publish.blocks.iter().map(|block| block.bytes.len()).sum::<usize>();
             admitted.push(publish);
         }
+        self.lead.pending.admitted += admitted.len() as u64;
         let mut delayed = Vec::new();
-        for Unproposed { from, sender, receipt, blocks } in &admitted {
+        for Unproposed { from, sender, receipt, blocks, producer } in &admitted {
             let pending = &mut self.lead.pending;
             let refused = match *sender {
                 // It gets its answer again, once all that came before it is committed.
@@ -63,7 +65,12 @@ impl Queue {
                     pending.refusals.get(sender, receipt.batch)
                 }
                 _ => {
-                    let refused = self.admit_blocks(blocks, room.as_mut(), &mut delayed);
+                    let new = producer.as_ref().map(|producer| self.without_repeats(producer, blocks));
+                    let refused = match &new {
+                        Some(new) => self.admit_blocks(new, None, &mut Vec::new()),
+                        None => self.admit_blocks(blocks, room.as_mut(), &mut delayed),
+                    };
+                    let blocks = new.as_ref().unwrap_or(blocks);
                     self.uncounted[Counter::Published] += blocks.iter().map(|it| u64::from(it.count)).sum::<u64>();
                     sender.iter().for_each(|sender| self.note_outcome(*sender, receipt.batch, &refused));
                     refused

@@ -20,6 +20,7 @@ pub struct Consumer {
     allowance: Option<u64>,
     has_asked_for_allowance: bool,
     is_in_line: bool,
+    pub reads_chunks: bool,
     pub bookmark: Bookmark,
     /// Taken during this dispatch, to be sent together.
     parcels: Vec<Parcel>,
@@ -133,6 +134,7 @@ impl Consumers {
             allowance,
             has_asked_for_allowance: false,
             is_in_line: false,
+            reads_chunks: subscription.reads_chunks,
             bookmark: Bookmark { next: start, filter: subscription.filter, ..Bookmark::default() },
             parcels: Vec::new(),
         };
@@ -254,6 +256,11 @@ impl Consumers {
                 line.remove();
             }
         }
+    }
+
+    pub fn tell_last_batch(&self, first: u64, outbox: &mut Outbox) {
+        let wanting = self.served.iter().filter(|key| self.all.get(key).is_some_and(|it| it.reads_chunks));
+        outbox.extend(wanting.map(|(channel, _)| (*channel, Notice::LastBatch(first))));
     }
 
     /// Ends a dispatch. Recalls wait for one that `ran_to_the_end`, or two consumers could take an allowance from

@@ -25,6 +25,7 @@ impl Queue {
             }
         }
         let _ = self.serve_browses(turn, outbox);
+        self.serve_outlines(turn.origin.node, outbox);
         self.serve_taps(turn, outbox);
         self.report_positions(turn.shelf, outbox);
         self.count_deliveries(&outbox[earlier..]);

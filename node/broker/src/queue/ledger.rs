@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::eras::Eras;
 use super::groups::Groups;
 use super::lane::Level;
+use super::marks::Marks;
 use super::senders::{Refusals, Serials};
 use super::sizes::Sizes;
 use crate::message::Reason;
@@ -57,6 +58,11 @@ pub struct Ledger {
     pub trimmed_end: u64,
     #[serde(skip_serializing_if = "Sizes::is_empty")]
     pub sizes: Sizes,
+    /// A stream's, by producer and by consumer.
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub sequences: Marks,
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub offsets: Marks,
     /// In an entry, all of them or none.
     #[serde(skip_serializing_if = "Eras::is_empty")]
     pub eras: Eras,
@@ -93,6 +99,8 @@ impl Ledger {
         self.expiring_end = self.expiring_end.max(changes.expiring_end);
         self.extents.extend(&changes.extents);
         self.sizes.extend(&changes.sizes);
+        self.sequences.extend(&changes.sequences);
+        self.offsets.extend(&changes.offsets);
         if changes.trimmed_end > 0 {
             self.extents = self.extents.split_off(&changes.trimmed_end);
         }
@@ -116,6 +124,8 @@ impl Ledger {
             extents: std::mem::replace(&mut self.extents, later_extents),
             trimmed_end: std::mem::take(&mut self.trimmed_end),
             sizes: self.sizes.take_below(end),
+            sequences: self.sequences.take_below(end),
+            offsets: self.offsets.take_below(end),
             ..Self::default()
         };
         self.last_due_ms.retain(|run, _| self.runs.has(*run));

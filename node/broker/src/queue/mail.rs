@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Kinship, Position, Shipment};
+use super::{Candidacy, FoundMarks, Kinship, Position, Producer, Shipment, Standing, WhichMarks};
 use crate::message::{MessageBlock, Messages};
 use crate::metadata::{Outcome, QueueId};
 use crate::{Name, Refusal};
@@ -67,6 +67,8 @@ pub struct Subscription {
     pub priority: i64,
     pub start: StreamStart,
     pub filter: Option<Box<Filter>>,
+    /// It gets a stream's blocks uncut, behind a [`Notice::LastBatch`].
+    pub reads_chunks: bool,
 }
 
 /// Deliveries that a channel is done with.
@@ -163,6 +165,23 @@ pub enum Request {
         /// A frozen queue then takes no more publishes.
         is_last: bool,
     },
+    /// As [`Request::Publish`], to a stream, which drops what it has had from that producer.
+    PublishOnce {
+        receipt: Receipt,
+        blocks: Vec<MessageBlock>,
+        producer: Box<Producer>,
+    },
+    /// These two are answered once an entry has been committed.
+    StoreOffset(Name, u64),
+    FindMarks(WhichMarks),
+    /// Asks a stream's leader for [`Answer::Outline`].
+    Outline,
+    /// Asks only for [`Notice::Severed`] when the queue is deleted. [`Request::Untap`] ends it, and the next too.
+    WatchExistence,
+    /// Joins a team of a stream's consumers. After its answer comes a [`Notice::Standing`] at each change.
+    Enlist(Box<Candidacy>),
+    /// The member has ceased to consume. It has no answer.
+    StepDown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,6 +229,9 @@ pub enum Notice {
     /// Whether consumers of priority 0 or more could take more messages than are ready.
     Demand(bool),
     News,
+    /// The first offset of the latest batch that the replica has.
+    LastBatch(u64),
+    Standing(Standing),
 }
 
 /// Ends the one request that a channel is waiting on.
@@ -239,6 +261,18 @@ pub enum Answer {
     /// `None` if the channel has no tap.
     Shipped(Option<Box<Shipment>>),
     Position(Box<Position>),
+    Marks(Box<FoundMarks>),
+    Outline {
+        leader: u64,
+        /// The oldest offset that is left.
+        first: Option<u64>,
+        last_batch: Range<u64>,
+    },
+    /// The nodes that have a stream and can be reached.
+    Replicas {
+        leader: Option<u64>,
+        followers: Vec<u64>,
+    },
 }
 
 impl Request {
@@ -261,18 +295,26 @@ impl Request {
                 | Self::Copy(_)
                 | Self::Commit { .. }
                 | Self::Untap
+                | Self::PublishOnce { .. }
+                | Self::StoreOffset(..)
+                | Self::FindMarks(_)
+                | Self::Outline
+                | Self::WatchExistence
+                | Self::Enlist(_)
+                | Self::StepDown
         )
     }
 
     /// What a deleted queue says to this. Its publishes are confirmed, like those that it took just before.
     pub fn answer_if_gone(self) -> Option<Notice> {
         match self {
-            Self::Publish { receipt, .. } => Some(Notice::Stored(receipt)),
+            Self::Publish { receipt, .. } | Self::PublishOnce { receipt, .. } => Some(Notice::Stored(receipt)),
             Self::Settle(..)
             | Self::Drained(..)
             | Self::Allow(..)
             | Self::AwaitSettled
             | Self::Heard(_)
+            | Self::StepDown
             | Self::Untap => None,
             _ => Some(Notice::Answer(Answer::Gone)),
         }

@@ -24,6 +24,7 @@ mod lane;
 mod ledger;
 mod limits;
 mod mail;
+mod marks;
 mod proposal;
 mod proxy;
 mod reader;
@@ -37,6 +38,7 @@ mod showing;
 mod sizes;
 mod stream;
 mod tap;
+mod teams;
 mod turn;
 mod visit;
 
@@ -61,6 +63,8 @@ use groups::Groups;
 use lane::{Lane, NORMAL};
 use ledger::{Extent, Ledger};
 pub use mail::*;
+use marks::MarkQuery;
+pub use marks::{FoundMarks, MAX_MARK_NAME_BYTES, MAX_MARKS, Producer, WhichMarks};
 use proposal::InFlight;
 pub use proposal::Proposal;
 pub use proxy::Proxy;
@@ -72,6 +76,8 @@ pub use showing::{Depth, Figures};
 pub use sizes::Sizes;
 use stream::{Search, Stream};
 use tap::Tap;
+use teams::Teams;
+pub use teams::{Candidacy, Part, Standing};
 use turn::Wait;
 pub use turn::{Shelf, Turn};
 pub use visit::*;
@@ -108,6 +114,12 @@ struct Pending {
     serials: Serials,
     refusals: Refusals,
     unproposed: VecDeque<Unproposed>,
+    /// How many publishes have left that line.
+    admitted: u64,
+    offsets: Vec<(ChannelId, Name, u64)>,
+    mark_queries: Vec<MarkQuery>,
+    outlines: Vec<ChannelId>,
+    teams: Teams,
     /// What to say once the draft's settlements are committed: those that someone waits for, and those that can wait.
     after_releases: Outbox,
     whenever_released: Outbox,
@@ -130,6 +142,9 @@ impl Pending {
         self.tappings.retain(|(channel, _)| !has_gone(channel));
         self.taps.retain(|channel, _| !has_gone(channel));
         self.listeners.retain(|channel, _| !has_gone(channel));
+        self.mark_queries.retain(|query| !has_gone(&query.channel));
+        self.outlines.retain(|channel| !has_gone(channel));
+        self.teams.forget(has_gone);
     }
 }
 
@@ -267,13 +282,14 @@ impl Queue {
         }
     }
 
-    /// Right after [`Queue::lead`]. Returns whether it needs [`Queue::gathered`]: a stream's readers hold nothing.
-    pub fn gather(&mut self) -> bool {
+    /// Right after [`Queue::lead`]. Until [`Queue::gathered`], a stream holds back only its teams: readers hold nothing.
+    pub fn gather(&mut self) {
         self.phase = if self.stream.is_some() { Phase::Serving } else { Phase::Gathering };
-        self.phase == Phase::Gathering
+        self.lead.pending.teams.is_gathering = true;
     }
 
     pub fn gathered(&mut self, outbox: &mut Outbox) {
+        self.lead.pending.teams.is_gathering = false;
         if self.phase == Phase::Gathering {
             self.resume(outbox);
         }

@@ -46,6 +46,7 @@ impl Queue {
             return Some(copy);
         }
         let mut notices = if has_room { self.admit() } else { Outbox::new() };
+        self.settle_marks(&mut notices);
         let has_moved_horizons = self.move_horizons();
         let (pending, draft) = (&mut self.lead.pending, &mut self.lead.draft);
         let settlements_are_due = (overdue || !pending.after_releases.is_empty()) && draft.has_settlements();

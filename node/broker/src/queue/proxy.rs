@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Receipt, Request, Sender, Settlement, ToHost,
+    Answer, ChannelId, ConsumerId, Consumption, Holdings, Notice, Outbox, Part, Producer, Receipt, Request, Sender,
+    Settlement, ToHost,
 };
 use crate::message::MessageBlock;
 use crate::metadata::{QueueId, QueueKind};
@@ -16,12 +17,17 @@ struct Publish {
     from: ChannelId,
     receipt: Receipt,
     blocks: Vec<MessageBlock>,
+    producer: Option<Box<Producer>>,
 }
 
 impl Publish {
     fn mail(&self) -> ToHost {
-        let receipt = Receipt { batch: self.serial, bytes: 0 };
-        ToHost::Request(self.from, Request::Publish { receipt, blocks: self.blocks.clone() })
+        let (receipt, blocks) = (Receipt { batch: self.serial, bytes: 0 }, self.blocks.clone());
+        let request = match self.producer.clone() {
+            Some(producer) => Request::PublishOnce { receipt, blocks, producer },
+            None => Request::Publish { receipt, blocks },
+        };
+        ToHost::Request(self.from, request)
     }
 }
 
@@ -94,7 +100,17 @@ impl Proxy {
     pub fn request(&mut self, from: ChannelId, request: Request, serial: u64, mail: &mut Vec<ToHost>) {
         match &request {
             Request::Publish { receipt, blocks } => {
-                return self.publishes.push_back(Publish { serial, from, receipt: *receipt, blocks: blocks.clone() });
+                let (receipt, blocks) = (*receipt, blocks.clone());
+                return self.publishes.push_back(Publish { serial, from, receipt, blocks, producer: None });
+            }
+            Request::PublishOnce { receipt, blocks, producer } => {
+                let (receipt, blocks, producer) = (*receipt, blocks.clone(), Some(producer.clone()));
+                return self.publishes.push_back(Publish { serial, from, receipt, blocks, producer });
+            }
+            Request::StepDown => {
+                if let Some(Request::Enlist(candidacy)) = self.watchers.get_mut(&from) {
+                    candidacy.standing.part = Part::Waiting;
+                }
             }
             Request::Settle(id, settlement) => self.settle(from, *id, settlement),
             Request::Drained(id, bytes) => {
@@ -103,7 +119,9 @@ impl Proxy {
                 });
             }
             Request::Allow(id, allowance) => self.update(from, *id, |consumer| consumer.allow(*allowance)),
-            Request::WatchDemand | Request::WatchChanges => _ = self.watchers.insert(from, request.clone()),
+            Request::WatchDemand | Request::WatchChanges | Request::WatchExistence => {
+                _ = self.watchers.insert(from, request.clone())
+            }
             Request::Untap => _ = (self.watchers.remove(&from), self.asks.remove(&from)),
             ask => {
                 if *ask == Request::Detach {
@@ -203,7 +221,12 @@ impl Proxy {
                     }
                 }
             }
-            Notice::Hungry(_) | Notice::Reply(_) | Notice::Demand(_) | Notice::News => {}
+            Notice::Hungry(_) | Notice::Reply(_) | Notice::Demand(_) | Notice::News | Notice::LastBatch(_) => {}
+            Notice::Standing(standing) => {
+                if let Some(Request::Enlist(candidacy)) = self.watchers.get_mut(&to) {
+                    candidacy.standing = *standing;
+                }
+            }
             Notice::Recalled(id) => {
                 self.update(to, *id, |consumer| (consumer.allowance, consumer.is_being_recalled) = (Some(0), false));
             }
@@ -217,6 +240,7 @@ impl Proxy {
                         .consumers
                         .insert(subscription.id, Consumption::new(subscription, *rank));
                 }
+                (Some(enlist @ Request::Enlist(_)), Answer::Done) => _ = self.watchers.insert(to, enlist),
                 (Some(Request::Cancel(id)), _) => self.remove_consumer(to, id),
                 (Some(Request::Get), Answer::Got { parcel, .. }) => {
                     self.channels.entry(to).or_default().held.insert_range(parcel.messages.numbers());

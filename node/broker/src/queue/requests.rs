@@ -35,8 +35,19 @@ impl Queue {
         match request {
             Request::Publish { receipt, blocks } => {
                 let sender = self.visits.get(&from.visit).copied();
-                self.lead.pending.unproposed.push_back(Unproposed { from, sender, receipt, blocks });
+                self.lead.pending.unproposed.push_back(Unproposed { from, sender, receipt, blocks, producer: None });
             }
+            Request::PublishOnce { receipt, blocks, producer } => {
+                let (sender, producer) = (self.visits.get(&from.visit).copied(), Some(producer));
+                self.lead.pending.unproposed.push_back(Unproposed { from, sender, receipt, blocks, producer });
+            }
+            Request::StoreOffset(name, offset) => self.store_offset(from, name, offset, outbox),
+            Request::FindMarks(which) => self.query_marks(from, which, outbox),
+            Request::Outline => self.lead.pending.outlines.push(from),
+            // The proxy does the watching.
+            Request::WatchExistence => {}
+            Request::Enlist(candidacy) => answer(self.lead.pending.teams.enlist(from, *candidacy)),
+            Request::StepDown => self.lead.pending.teams.step_down(from),
             Request::Heard(serial) => {
                 let refusals = &mut self.lead.draft.changes.refusals;
                 self.visits.get(&from.visit).into_iter().for_each(|sender| refusals.heard(*sender, serial));
@@ -272,6 +283,8 @@ impl Queue {
         let shipping = pending.taps.into_iter().filter(|(_, tap)| tap.is_asked).map(|(channel, _)| channel);
         let asking = asking.chain(shipping).chain(pending.tappings.into_iter().map(|(channel, _)| channel));
         let asking = asking.chain(pending.positions).chain(pending.copies.into_iter().map(|(channel, _)| channel));
+        let asking = asking.chain(pending.outlines).chain(pending.mark_queries.into_iter().map(|query| query.channel));
+        let asking = asking.chain(pending.offsets.into_iter().map(|(channel, ..)| channel));
         outbox.extend(asking.map(|channel| (channel, Notice::Answer(Answer::Gone))));
         let watching = pending.watchers.into_keys().chain(pending.listeners.into_keys());
         outbox.extend(watching.map(|channel| (channel, Notice::Severed(self.definition.id))));

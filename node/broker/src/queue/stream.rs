@@ -107,9 +107,20 @@ impl Queue {
         }
     }
 
+    pub(super) fn serve_outlines(&mut self, leader: u64, outbox: &mut Outbox) {
+        for channel in self.lead.pending.outlines.drain(..) {
+            let first = self.stream.as_ref().and_then(|stream| stream.readable.min());
+            outbox.push((
+                channel,
+                Notice::Answer(Answer::Outline { leader, first, last_batch: self.last_batch.clone() }),
+            ));
+        }
+    }
+
     pub(super) fn dispatch_stream(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         if self.phase == Phase::Serving {
             self.retain(turn);
+            self.lead.pending.teams.appoint(outbox);
         }
         let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))
         else {
@@ -130,6 +141,9 @@ impl Queue {
                     self.consumers.dismiss_front();
                     continue;
                 }
+                (count, _) if consumer.reads_chunks => {
+                    stream.read(&mut consumer.bookmark, (count, usize::MAX), turn).ok().flatten()
+                }
                 room => stream.read(&mut consumer.bookmark, room, turn).ok().flatten(),
             };
             passed = if parcel.is_some() { 0 } else { passed + 1 };
@@ -140,6 +154,7 @@ impl Queue {
         }
         // The log loads for one reader at a time, the first to ask: next time, let that be another.
         self.consumers.pass_turn();
+        self.consumers.tell_last_batch(self.last_batch.start, outbox);
         self.consumers.send(true, outbox);
     }
 

@@ -15,6 +15,7 @@ mod oauth;
 mod protocol;
 mod resources;
 mod standby;
+mod stream;
 mod tls;
 
 use crate::Config;
@@ -35,6 +36,7 @@ pub(crate) fn config(settings: &mut Settings) -> Config {
     http::read(settings, &mut config);
     links::read(settings, &mut config);
     standby::read(settings, &mut config);
+    stream::read(settings, &mut config);
     tls::read(settings, &mut config);
     config
 }

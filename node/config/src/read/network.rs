@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::list_or_none;
 use crate::settings::Settings;
 use crate::value::{Kilobyte, Parsed, boolean, integer, size};
-use crate::{Config, Listener};
+use crate::{Config, Listener, TcpOptions};
 
 /// The kernel takes socket options as C `int`s.
 const MAX_SOCKET_OPTION: u32 = i32::MAX as u32;
@@ -21,14 +21,16 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         }
         config.listeners = listeners.into_iter().map(|listener| listener.value).collect();
     }
+    tcp_options(settings, &mut config.tcp, "tcp_listen_options");
+}
 
-    let tcp = &mut config.tcp;
+pub(super) fn tcp_options(settings: &mut Settings, tcp: &mut TcpOptions, prefix: &str) {
     let buffer_size = size(Kilobyte::Decimal, 1..=MAX_SOCKET_OPTION as usize);
-    settings.set(&mut tcp.backlog, "tcp_listen_options.backlog", integer(1..=MAX_SOCKET_OPTION));
-    settings.set(&mut tcp.nodelay, "tcp_listen_options.nodelay", boolean);
-    settings.set(&mut tcp.keepalive, "tcp_listen_options.keepalive", boolean);
-    tcp.send_buffer_bytes = settings.value("tcp_listen_options.sndbuf", &buffer_size);
-    tcp.receive_buffer_bytes = settings.value("tcp_listen_options.recbuf", &buffer_size);
+    settings.set(&mut tcp.backlog, &format!("{prefix}.backlog"), integer(1..=MAX_SOCKET_OPTION));
+    settings.set(&mut tcp.nodelay, &format!("{prefix}.nodelay"), boolean);
+    settings.set(&mut tcp.keepalive, &format!("{prefix}.keepalive"), boolean);
+    tcp.send_buffer_bytes = settings.value(&format!("{prefix}.sndbuf"), &buffer_size);
+    tcp.receive_buffer_bytes = settings.value(&format!("{prefix}.recbuf"), &buffer_size);
 }
 
 pub(super) fn listener(text: &str) -> Parsed<Listener> {

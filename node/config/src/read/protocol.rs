@@ -7,9 +7,9 @@ use crate::value::{Kilobyte, Parsed, any_text, integer, name, size, unless, word
 use crate::{Config, QueueType};
 
 /// RabbitMQ's ceiling. No frame needs to be larger either.
-const MAX_MESSAGE_BYTES: u32 = 512 << 20;
+pub(super) const MAX_MESSAGE_BYTES: u32 = 512 << 20;
 /// The least that RabbitMQ lets a client negotiate.
-const MIN_FRAME_BYTES: u32 = 8192;
+pub(super) const MIN_FRAME_BYTES: u32 = 8192;
 /// The protocol's own minimum, which clients may fill before tuning.
 const MIN_INITIAL_FRAME_BYTES: u32 = 4096;
 

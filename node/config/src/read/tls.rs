@@ -21,6 +21,8 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     tls.login_from = login_from(settings);
 
     let listeners = list_or_none(settings, "listeners.ssl", "listeners.ssl.*", listener).unwrap_or_default();
+    let for_streams =
+        list_or_none(settings, "stream.listeners.ssl", "stream.listeners.ssl.*", listener).unwrap_or_default();
     let between_nodes = settings.one("cluster_tls", boolean).filter(|setting| setting.value);
     let mut between_sites = settings.one("standby.tls", boolean).filter(|setting| setting.value);
     if let Some(setting) = between_sites.take_if(|_| !config.standby.is_used()) {
@@ -29,9 +31,12 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let mutual = between_nodes.as_ref().or(between_sites.as_ref());
     settings.one("ssl_options", word(&[("none", ())]));
     let written = Group::new(settings, "ssl_options").options(mutual.is_some());
-    let asker = listeners.first().map(options::place).or(mutual.map(options::place));
-    tls.options =
-        written.needed_by(settings, asker, "none of `listeners.ssl.*`, `cluster_tls` and `standby.tls` is set");
+    let asker = listeners.first().or(for_streams.first()).map(options::place).or(mutual.map(options::place));
+    tls.options = written.needed_by(
+        settings,
+        asker,
+        "none of `listeners.ssl.*`, `stream.listeners.ssl.*`, `cluster_tls` and `standby.tls` is set",
+    );
     if let Some(setting) = mutual
         && tls.options.as_ref().is_some_and(|options| options.authority_file.is_none())
     {
@@ -44,7 +49,9 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         }
         tls.listeners.push(listener.value);
     }
+    super::stream::read_tls(settings, config, for_streams);
 
+    let tls = &mut config.tls;
     tls.management = https(settings, "management.ssl", 15671);
     tls.prometheus = https(settings, "prometheus.ssl", 15691);
     let older_form = settings.one("management.listener.ssl", boolean).filter(|setting| setting.value);

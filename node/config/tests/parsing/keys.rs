@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use leveret_config::http::{Endpoint, Http};
 use leveret_config::oauth::{KeyServer, OAuth};
+use leveret_config::stream::{Entrance, Stream};
 use leveret_config::{
     AuthBackend, Cluster, Config, LeaderLocator, Limit, ListedNode, Listener, LogLevel, LogOutput, Logging, Mechanism,
     PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule, TcpOptions,
@@ -95,6 +96,17 @@ fn every_supported_key_reaches_its_field() {
             leader_locator: LeaderLocator::Balanced,
             quorum_group_size: 5,
             ..Config::default().cluster
+        },
+        stream: Stream {
+            plain: Entrance {
+                listeners: vec![listener(Some("127.0.0.1"), 5553)],
+                advertised_host: Some("mq.example".into()),
+                advertised_port: Some(443),
+            },
+            tls: Entrance::default(),
+            tcp: TcpOptions { backlog: 512, ..TcpOptions::default() },
+            frame_max: 0,
+            heartbeat_seconds: 20,
         },
         http: Http {
             management: Endpoint {

@@ -28,7 +28,7 @@ fn a_key_like_no_other_gets_no_suggestion() {
 #[test]
 fn a_rabbitmq_key_without_effect_is_a_warning() {
     for key in [
-        "stream.listeners.tcp.1",
+        "stream.initial_credits",
         "management.rates_mode",
         "cluster_formation.discovery_retry_limit",
         "node_tags.region",
@@ -46,7 +46,7 @@ fn a_rabbitmq_key_without_effect_is_a_warning() {
 fn asking_for_protection_that_is_missing_is_an_error() {
     for (line, cause) in [
         ("trust_store.directory = trusted", "trusted certificates"),
-        ("stream.listeners.ssl.1 = 5551", "TLS"),
+        ("stomp.listeners.ssl.1 = 61614", "TLS"),
         ("management.oauth_enabled = true", "set it to `false`"),
         ("auth_backends.1.authz = ldap", "`internal` or `oauth2`"),
         ("auth_ldap.port = 389", "authentication backend"),

@@ -118,13 +118,14 @@ impl Host {
 
     /// Tells every shard in reach who leads now.
     pub(super) fn summon(&mut self, reign: u64) {
-        let (queue, has_roll_call) = (self.home.definition.id, self.queue.borrow_mut().gather());
+        self.queue.borrow_mut().gather();
+        let queue = self.home.definition.id;
         let nodes = [self.shard.mesh.nodes_up(), vec![self.shard.me()]].concat();
-        self.roll_call = has_roll_call.then(|| RollCall {
+        self.roll_call = Some(RollCall {
             awaited: nodes.iter().map(|node| (*node, BTreeSet::new())).collect(),
             timer: seam::sleep(ROLL_CALL_TIMEOUT),
         });
-        nodes.into_iter().for_each(|node| self.shard.tell(node, Message::Summon { queue, reign, has_roll_call }));
+        nodes.into_iter().for_each(|node| self.shard.tell(node, Message::Summon { queue, reign }));
     }
 
     pub(super) fn end_roll_call(&mut self) {

@@ -8,6 +8,7 @@ use leveret_broker::queue::Figures;
 use leveret_broker::traffic::{Flow, Sizes};
 use leveret_engine::{Glance, Histogram, StoreFigures};
 use leveret_links::{LinkId, LinkStatus};
+use leveret_protocols::stream::StreamUse;
 use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Headcount};
 use serde::{Deserialize, Serialize};
 
@@ -151,6 +152,7 @@ pub struct ConnectionFigures {
     pub description: ConnectionDescription,
     pub flow: Option<Box<Flow>>,
     pub channels: Vec<ChannelDescription>,
+    pub stream_use: StreamUse,
 }
 
 impl Activity {

@@ -36,11 +36,10 @@ pub enum Message {
         purpose: Purpose,
         mail: ToProxy,
     },
-    /// From a new leader to every shard. With a roll call, each must answer [`ToHost::Present`].
+    /// From a new leader to every shard. Each must answer [`ToHost::Present`].
     Summon {
         queue: QueueId,
         reign: u64,
-        has_roll_call: bool,
     },
     /// An entry for the metadata's leader to propose.
     Submit(Bytes),

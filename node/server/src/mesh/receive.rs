@@ -113,8 +113,8 @@ impl Shard {
         let shard = match &message {
             Message::Call { log, .. } if *log != METADATA_LOG => shard_of(QueueId(log.0)),
             Message::ToHost { queue, .. } => shard_of(*queue),
-            Message::Summon { queue, reign, has_roll_call } => {
-                let summon = || Message::Summon { queue: *queue, reign: *reign, has_roll_call: *has_roll_call };
+            Message::Summon { queue, reign } => {
+                let summon = || Message::Summon { queue: *queue, reign: *reign };
                 return (0..self.node.shards()).for_each(|shard| self.send(shard, Letter::Message(from, summon())));
             }
             _ => Some(FIRST_SHARD),
@@ -147,8 +147,8 @@ impl Shard {
                     self.answer(from, Message::ToProxy { queue, purpose, mail: ToProxy::Dismissed(serial) });
                 }
             }
-            Message::Summon { queue, reign, has_roll_call } => {
-                self.proxies.summoned(self, from.node, queue, reign, has_roll_call);
+            Message::Summon { queue, reign } => {
+                self.proxies.summoned(self, from.node, queue, reign);
             }
             Message::Submit(entry) => self.metadata.inbox.push(ToMetadata::Forwarded(entry)),
             Message::Applied(index) => self.metadata.inbox.push(ToMetadata::Applied { node: from.node, index }),

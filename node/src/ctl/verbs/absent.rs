@@ -3,7 +3,7 @@
 use super::prelude::*;
 
 const fn absent(usage: &'static str) -> Verb {
-    verb(LOOKS | QUEUES | UPGRADE, Nothing, [usage, "", ""], refuse)
+    verb(LOOKS | QUEUES | STREAMS | UPGRADE, Nothing, [usage, "", ""], refuse)
 }
 
 macro_rules! absent {
@@ -32,5 +32,8 @@ absent! {
     "restart_vhost" "reconcile_vhosts" => "a virtual host has no processes that could be down",
     "suspend_listeners" "resume_listeners" => "use `leveret upgrade drain` and `revive`, or `stop_app` and `start_app`",
     "force_checkpoint" "reclaim_quorum_memory" => "a queue's log is compacted by itself",
+    "restart_stream" => "a stream has no processes; `leveret queues rebalance all` and `upgrade drain` move its leader",
+    "coordinator_status" => "each stream elects its own leader; see `stream_status` and `leveret cluster status`",
+    "activate_stream_consumer" => "a stream's leader makes a consumer active whenever its group has none",
     "post_upgrade" => "use `leveret queues rebalance all`",
 }

@@ -71,6 +71,12 @@ fn queues(call: &Call) -> Result<Answer> {
 
 /// `prepare` adds the fields that the API lacks, and says whether the row is listed.
 fn listing(call: &Call, path: &str, usual: &str, others: &str, prepare: impl Fn(&mut Value) -> bool) -> Result<Answer> {
+    let (columns, mut rows) = (choose_columns(call, usual, others)?, call.list(path)?);
+    rows.retain_mut(prepare);
+    Ok(Answer::table(&rows, columns))
+}
+
+pub fn choose_columns<'a>(call: &Call, usual: &'a str, others: &'a str) -> Result<Vec<&'a str>> {
     let known: Vec<_> = usual.split_whitespace().chain(others.split_whitespace()).collect();
     let headings: Vec<_> = known.iter().filter_map(|column| column.split('=').next()).collect();
     let mut columns = Vec::new();
@@ -84,7 +90,5 @@ fn listing(call: &Call, path: &str, usual: &str, others: &str, prepare: impl Fn(
     if columns.is_empty() {
         columns.extend(usual.split_whitespace());
     }
-    let mut rows = call.list(path)?;
-    rows.retain_mut(prepare);
-    Ok(Answer::table(&rows, columns))
+    Ok(columns)
 }

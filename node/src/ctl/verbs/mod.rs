@@ -13,13 +13,14 @@ mod policies;
 mod replicas;
 mod settings;
 mod status;
+mod streams;
 mod traffic;
 mod users;
 mod vhosts;
 
 use super::grammar::Verb;
 
-pub const ALL: [&[Verb]; 16] = [
+pub const ALL: [&[Verb]; 17] = [
     users::VERBS,
     permissions::VERBS,
     vhosts::VERBS,
@@ -34,6 +35,7 @@ pub const ALL: [&[Verb]; 16] = [
     membership::VERBS,
     settings::VERBS,
     replicas::VERBS,
+    streams::VERBS,
     plugins::VERBS,
     absent::VERBS,
 ];
@@ -47,7 +49,7 @@ mod prelude {
     pub use crate::ctl::call::{Call, escaped};
     pub use crate::ctl::failure::*;
     pub use crate::ctl::grammar::Needs::*;
-    pub use crate::ctl::grammar::{CTL, DIAGNOSTICS, PLUGINS, QUEUES, UPGRADE, Verb, verb};
+    pub use crate::ctl::grammar::{CTL, DIAGNOSTICS, PLUGINS, QUEUES, STREAMS, UPGRADE, Verb, verb};
 
     /// `rabbitmq-diagnostics` has whatever of `rabbitmqctl` only looks.
     pub const LOOKS: u8 = CTL | DIAGNOSTICS;

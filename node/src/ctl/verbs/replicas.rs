@@ -47,7 +47,7 @@ pub const VERBS: &[Verb] = &[
         |call| call.wait(120, || Ok(peril(call)?.map(|(message, _)| message))).map(|()| Answer::Done)),
 ];
 
-fn change_member(call: &Call, route: &str) -> Result<Answer> {
+pub fn change_member(call: &Call, route: &str) -> Result<Answer> {
     call.send(route, json!({ "node": named_member(call)? }).to_string())
 }
 

@@ -32,6 +32,8 @@ pub fn listeners(overview: &Value, only: Option<&str>) -> Vec<Value> {
         let purpose = match protocol.as_str() {
             "amqp" => "AMQP 0-9-1",
             "amqp/ssl" => "AMQP 0-9-1 over TLS",
+            "stream" => "Stream protocol",
+            "stream/ssl" => "Stream protocol over TLS",
             "http" => "HTTP API",
             "https" => "HTTP API over TLS (HTTPS)",
             "http/prometheus" => "Prometheus exporter API over HTTP",

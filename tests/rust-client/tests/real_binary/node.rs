@@ -12,7 +12,7 @@ use crate::PATIENCE;
 
 /// Small limits, so that the tests pass on a nearly full disk and journal files are retired under their load.
 const CONFIG: &str = "listeners.tcp.1 = 127.0.0.1:0\ndisk_free_limit.absolute = 1MB\njournal.max_size = 32MiB\n\
-    management.tcp.listener = none\nprometheus.tcp.listener = none\n";
+    management.tcp.listener = none\nprometheus.tcp.listener = none\nstream.listeners.tcp = none\n";
 
 pub fn leveret() -> Command {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();

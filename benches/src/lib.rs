@@ -1,7 +1,8 @@
 //! Internal to Leveret: the benchmarks behind `leveret bench`. Its API may change in any release.
 //!
 //! [`amqp`] loads any AMQP 0-9-1 broker through its sockets alone, so it may not use Leveret's own codec: a mistake
-//! shared by both ends would go unseen. [`storage`] drives the log engine with no broker above it. The other modules
+//! shared by both ends would go unseen. [`stream`] does the same through the stream protocol.
+//! [`storage`] drives the log engine with no broker above it. The other modules
 //! measure and present results for every benchmark.
 
 pub mod amqp;
@@ -11,6 +12,7 @@ mod latency;
 mod output;
 mod progress;
 pub mod storage;
+pub mod stream;
 mod table;
 mod units;
 
@@ -19,6 +21,8 @@ mod units;
 pub enum Command {
     /// Publish to and consume from any AMQP 0-9-1 broker, and report rates and latencies
     Amqp(amqp::Options),
+    /// Fill streams through the stream protocol of any broker, replay them, and report both rates
+    Stream(stream::Options),
     /// Append to, sync and read the log engine on a disk, and compare with the raw disk
     Storage(storage::Options),
 }
@@ -27,6 +31,7 @@ pub enum Command {
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Amqp(options) => amqp::run(&options),
+        Command::Stream(options) => stream::run(&options),
         Command::Storage(options) => storage::run(&options),
     }
 }

@@ -59,6 +59,8 @@ impl AddAssign<&Self> for StoreFigures {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Glance {
     pub live_items: u64,
+    /// The number after the last that is committed.
+    pub next_item: u64,
     /// It is fetching these from other replicas.
     pub missing_items: u64,
     pub vote: Option<Vote>,

@@ -61,7 +61,7 @@ enum Command {
     /// Look at configuration files, without a node
     #[command(subcommand)]
     Config(config_check::Command),
-    /// Measure a disk or an AMQP broker
+    /// Measure a disk or a broker
     #[command(subcommand)]
     Bench(leveret_benches::Command),
     /// Print a script that has a shell complete this program's commands

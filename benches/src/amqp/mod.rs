@@ -24,5 +24,6 @@ mod watchdog;
 mod worker;
 mod workload;
 
+pub(crate) use client::{Uri, UriText};
 pub use options::Options;
 pub(crate) use run::run;

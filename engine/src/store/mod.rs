@@ -116,6 +116,7 @@ impl Store {
         let data = logs.get(&log)?.data.borrow();
         Some(Glance {
             live_items: data.state.live.len(),
+            next_item: data.state.next_item,
             missing_items: data.state.missing.len(),
             vote: data.state.vote,
             last_index: data.last_logged.map(|last| last.index),

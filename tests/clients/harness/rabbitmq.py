@@ -19,7 +19,7 @@ START_SECONDS = 120
 
 
 class RabbitMQ:
-    def __init__(self, home: Path, *, from_conda: bool = False) -> None:
+    def __init__(self, home: Path, *, from_conda: bool = False, streams: bool = False) -> None:
         home.mkdir()
         self._script = str(CONDA_PREFIX / "lib/rabbitmq/sbin/rabbitmq-server") if from_conda else SCRIPT
         self._path = f"{CONDA_PREFIX}/bin:" * from_conda + os.environ["PATH"]
@@ -27,6 +27,11 @@ class RabbitMQ:
         self._cleanup = contextlib.ExitStack()
         ports = (self._cleanup.enter_context(reserved_port()) for _ in range(4))
         self.port, self._http_port, self._peer_port, self._mapper_port = ports
+        self._stream_port = self._cleanup.enter_context(reserved_port()) if streams else None
+
+    def stream_port(self) -> int:
+        assert self._stream_port, "the stream protocol needs `streams=True`"
+        return self._stream_port
 
     def http_url(self) -> str:
         return f"http://127.0.0.1:{self._http_port}"
@@ -42,8 +47,13 @@ class RabbitMQ:
             "management.tcp.port": self._http_port,
             "distribution.listener.interface": "127.0.0.1",
         }
+        plugins = "rabbitmq_management,rabbitmq_shovel,rabbitmq_federation"
+        if self._stream_port:
+            plugins += ",rabbitmq_stream,rabbitmq_stream_management"
+            config["stream.listeners.tcp.1"] = f"127.0.0.1:{self._stream_port}"
+            config["stream.advertised_host"] = "127.0.0.1"
         (self._home / "rabbitmq.conf").write_text("".join(f"{key} = {value}\n" for key, value in config.items()))
-        (self._home / "plugins").write_text("[rabbitmq_management,rabbitmq_shovel,rabbitmq_federation].")
+        (self._home / "plugins").write_text(f"[{plugins}].")
         with self._cleanup:
             # Erlang would otherwise leave a port mapper running.
             self._spawn("epmd")
@@ -60,8 +70,9 @@ class RabbitMQ:
         self._cleanup.close()
 
     def _is_ready(self) -> bool:
+        port = self._stream_port or self.port
         with contextlib.suppress(OSError):
-            return Api(self.http_url()).request("GET", f"health/checks/port-listener/{self.port}").status == 200
+            return Api(self.http_url()).request("GET", f"health/checks/port-listener/{port}").status == 200
         return False
 
     def _spawn(self, program: str) -> subprocess.Popen[bytes]:

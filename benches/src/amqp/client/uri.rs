@@ -29,6 +29,17 @@ pub struct Uri {
 }
 
 impl UriText {
+    /// With the scheme `rabbitmq-stream`, whose port is 5552 unless it says.
+    pub fn parse_for_streams(&self) -> Result<Uri> {
+        let rest = self.0.strip_prefix("rabbitmq-stream://").context("it must begin with rabbitmq-stream://")?;
+        let uri = Self(format!("amqp://{rest}")).parse()?;
+        let authority = rest.split('/').next().unwrap_or_default();
+        match uri.address.rsplit_once(':') {
+            Some((host, "5672")) if !authority.ends_with(":5672") => Ok(Uri { address: format!("{host}:5552"), ..uri }),
+            _ => Ok(uri),
+        }
+    }
+
     pub fn parse(&self) -> Result<Uri> {
         let uri = leveret_links::Uri::parse(&self.0).map_err(|why| anyhow!(why))?;
         ensure!(uri.tls.is_none(), "amqps (TLS) is not supported; use the broker's amqp:// port");
@@ -60,6 +71,14 @@ mod tests {
         for text in ["amqp://broker", "amqp://broker/", "AMQP://broker/%2f"] {
             assert_eq!(parse(text).unwrap(), ["guest", "guest", "broker:5672", "/"]);
         }
+    }
+
+    #[test]
+    fn a_stream_uri_has_a_usual_port_of_its_own() {
+        let address = |text: &str| UriText(text.to_owned()).parse_for_streams().map(|uri| uri.address).ok();
+        assert_eq!(address("rabbitmq-stream://u:p@broker/v").unwrap(), "broker:5552");
+        assert_eq!(address("rabbitmq-stream://broker:5672").unwrap(), "broker:5672");
+        assert_eq!(address("amqp://broker"), None);
     }
 
     #[test]

@@ -87,7 +87,7 @@ fn show_consumer(
     fields: &mut Fields<'_>,
 ) {
     let (consumer, status) = (&it.consumer, activity_status(it));
-    let end = survey.best(consumer.queue).filter(|_| status != "waiting").map_or(0, |replica| replica.figures.end);
+    let end = survey.best(consumer.queue).filter(|_| status != "waiting").map_or(0, |replica| replica.log.next_item);
     show!(fields, {
         "connection_details": details(call, connection), "subscription_id": consumer.id.0,
         "queue": json!({ "name": consumer.queue_name, "vhost": connection.1.description.vhost }),
@@ -147,7 +147,7 @@ pub async fn status(call: &Call) -> Answer {
     let survey = Survey::take(call, Inquiry { queues: Queues::These(vec![stream.id]), ..Inquiry::default() }).await?;
     let json = |node: &u64| {
         let replica = survey.replicas(stream.id).iter().find(|(at, _)| at == node).map(|(_, replica)| replica);
-        let (end, count) = replica.map_or((0, 0), |it| (it.figures.end, it.log.live_items));
+        let (end, count) = replica.map_or((0, 0), |it| (it.log.next_item, it.log.live_items));
         let role = if *node == leader {
             "writer"
         } else if survey.is_up(*node) {

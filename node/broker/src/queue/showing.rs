@@ -35,8 +35,6 @@ impl std::ops::AddAssign for Depth {
 pub struct Figures {
     pub depth: Depth,
     pub consumers: u64,
-    /// The number that the next message will have.
-    pub end: u64,
     /// Of a queue with a single active consumer: that one's node, unless it is the queue's own, and its address there.
     pub active: Option<(Option<u64>, ChannelId, ConsumerId)>,
     pub flow: Option<Box<Flow>>,
@@ -75,9 +73,7 @@ impl Queue {
         let active = self.consumers.active().map(|(channel, id)| {
             (self.visits.get(&channel.visit).map(|sender| sender.node), ChannelId { visit: DIRECT, ..channel }, id)
         });
-        Figures {
-            depth,
-            end: self.last_batch.end,
+        Figures { depth,
             consumers: self.consumers.len() as u64,
             active,
             flow: self.meter.read(now_ms),

@@ -7,7 +7,6 @@ use leveret_broker::access::{Backend, Permissions};
 use leveret_broker::metadata::{Hashing, QueueKind};
 use leveret_config::{AuthBackend, Config, Limit, Mechanism, PasswordHashing, QueueType};
 use leveret_links::advanced_config::AdvancedConfig;
-use leveret_protocols::amqp091;
 use leveret_server::{ClusterSettings, FirstStart, LinkSettings, Settings, StandbySettings};
 use leveret_tls::LinkDoor;
 
@@ -28,10 +27,10 @@ pub fn for_server(
         [config.memory_high_watermark, config.disk_free_limit].map(|limit| bytes(&config, limit));
     let files_for_connections = files_for_connections(machine::raise_file_limit(), shards);
     let mechanism = |mechanism: &Mechanism| match mechanism {
-        Mechanism::Plain => amqp091::Mechanism::Plain,
-        Mechanism::External => amqp091::Mechanism::External,
-        Mechanism::AmqPlain => amqp091::Mechanism::AmqPlain,
-        Mechanism::Anonymous => amqp091::Mechanism::Anonymous,
+        Mechanism::Plain => leveret_protocols::Mechanism::Plain,
+        Mechanism::External => leveret_protocols::Mechanism::External,
+        Mechanism::AmqPlain => leveret_protocols::Mechanism::AmqPlain,
+        Mechanism::Anonymous => leveret_protocols::Mechanism::Anonymous,
     };
     let backend = |backend: &AuthBackend| match backend {
         AuthBackend::Internal => Backend::Internal,
@@ -40,7 +39,7 @@ pub fn for_server(
     let leveret_config::Permissions { configure, write, read } = config.default_permissions;
     Ok(Settings {
         data_directory,
-        amqp: amqp091::Settings {
+        amqp: leveret_protocols::Settings {
             cluster_name: config.cluster_name,
             server_properties: config.server_properties,
             mechanisms: config.auth_mechanisms.iter().map(mechanism).collect(),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use fluent_uri::pct_enc::{EStr, Encoder};
-use leveret_protocols::amqp091::Mechanism;
+use leveret_protocols::Mechanism;
 
 use crate::LinkId;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use leveret_broker::message::{Message, Table};
-use leveret_protocols::amqp091::Mechanism;
+use leveret_protocols::Mechanism;
 use leveret_protocols::amqp091::client::{Broken, Client, Event, Login, Reply};
 use leveret_protocols::amqp091::method::Method;
 use rustls::pki_types::ServerName;

@@ -18,9 +18,29 @@ pub enum ConnectionState {
     Blocked,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Protocol {
+    Amqp091,
+    Amqp10,
+    Stream,
+}
+
+impl Protocol {
+    /// In listings and events.
+    pub fn name(self) -> &'static str {
+        ["AMQP 0-9-1", "AMQP 1.0", "stream"][self as usize]
+    }
+
+    /// In metrics.
+    pub fn label(self) -> &'static str {
+        ["amqp091", "amqp10", "stream"][self as usize]
+    }
+}
+
 /// Tables are as AMQP 0-9-1 encodes them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectionDescription {
+    pub protocol: Protocol,
     pub user: Name,
     pub vhost: Name,
     pub state: ConnectionState,

@@ -4,9 +4,19 @@
 
 pub mod amqp091;
 mod arrival;
+mod batches;
+mod describing;
 mod description;
+mod dialect;
+mod heartbeat;
+mod input;
+mod login;
 mod output;
 mod reply_address;
+mod session;
+mod settings;
+mod trunk;
+mod unacked;
 mod usage;
 
 use std::time::Duration;
@@ -21,6 +31,8 @@ use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
 pub use reply_address::ReplyAddress;
+pub use session::Session;
+pub use settings::{Mechanism, Settings};
 pub use usage::Usage;
 
 /// The node as a session sees it for the length of one call.

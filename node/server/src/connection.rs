@@ -16,7 +16,7 @@ use leveret_broker::queue::{Answer, ChannelId, Notice};
 use leveret_broker::traffic::{Counter, Meter};
 use leveret_engine::seam::channel::Inbox;
 use leveret_engine::seam::{self, Instant, Sleep, Socket};
-use leveret_protocols::amqp091::Session;
+use leveret_protocols::Session;
 use leveret_protocols::{Arrival, Context, Outgoing};
 use tracing::Instrument;
 

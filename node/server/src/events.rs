@@ -9,7 +9,7 @@ use leveret_broker::metadata::Journey;
 use leveret_broker::metadata::Role;
 use leveret_broker::queue::{Notice, Receipt, Request};
 use leveret_engine::seam;
-use leveret_protocols::amqp091::Session;
+use leveret_protocols::Session;
 use leveret_protocols::{ConsumerDescription, Happening};
 
 use crate::caller::Caller;
@@ -83,7 +83,8 @@ fn event_of(session: &Session, happening: &Happening) -> Event {
     let (arrival, user) = (session.arrival(), session.user());
     let (connection, port) = (arrival.name(), |port: u16| Value::Integer(port.into()));
     let with_addresses = |key| {
-        let event = Event::new(key).text("protocol", "AMQP 0-9-1").with("ssl", Value::Bool(arrival.tls.is_some()));
+        let event =
+            Event::new(key).text("protocol", session.protocol().name()).with("ssl", Value::Bool(arrival.tls.is_some()));
         let event = event.text("peer_host", arrival.peer.ip().to_string()).with("peer_port", port(arrival.peer.port()));
         event.text("host", arrival.local.ip().to_string()).with("port", port(arrival.local.port()))
     };

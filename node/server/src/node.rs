@@ -12,7 +12,7 @@ use leveret_broker::{Name, Refusal, Unreadable};
 use leveret_engine::StoreError;
 use leveret_engine::peer::Hello;
 use leveret_engine::seam::{self, Doorbell, Listener, Mailbox, Socket};
-use leveret_protocols::{Arrival, amqp091};
+use leveret_protocols::{Arrival};
 use rpds::RedBlackTreeMapSync;
 
 use crate::alarms::Alarm;
@@ -145,7 +145,7 @@ pub enum Letter {
 
 pub struct Node {
     pub(crate) settings: Settings,
-    pub(crate) amqp: Arc<amqp091::Settings>,
+    pub(crate) amqp: Arc<leveret_protocols::Settings>,
     pub(crate) mailboxes: Vec<Mailbox<Letter>>,
     pub(crate) connections: Vec<AtomicUsize>,
     pub(crate) starved_stores: AtomicUsize,

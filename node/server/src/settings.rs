@@ -5,7 +5,6 @@ use leveret_broker::Name;
 use leveret_broker::access::{Hashing, Permissions, Token};
 use leveret_engine::peer::{Address, Secret, Versions};
 use leveret_links::Shovel;
-use leveret_protocols::amqp091;
 
 use crate::{LinkDoorway, PeerDoorway};
 
@@ -139,7 +138,7 @@ impl Default for StandbySettings {
 #[derive(Clone)]
 pub struct Settings {
     pub data_directory: PathBuf,
-    pub amqp: amqp091::Settings,
+    pub amqp: leveret_protocols::Settings,
     pub first_start: FirstStart,
     pub cluster: ClusterSettings,
     pub links: LinkSettings,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, SecondsFormat};
-use leveret_broker::message::{AMQP_0_9_1, DELAYED_AMQP_0_9_1, Delayed, Message, Properties, Table, Value as Field};
+use leveret_broker::message::{Delayed, Form, Message, Properties, Table, Value as Field};
 use segment_format::{Item, LogName};
 use serde_json::{Map, Value, json};
 
@@ -15,17 +15,21 @@ use crate::terminal::printable;
 const SHOWN_BODY_BYTES: usize = 80;
 
 fn delayed(item: &Item) -> Option<Delayed<'_>> {
-    Delayed::decode(item.bytes()).ok().filter(|_| item.encoding == DELAYED_AMQP_0_9_1)
+    Delayed::decode(item.bytes()).ok().filter(|_| item.encoding == Form::Delayed.encoding())
 }
 
 fn decode(item: &Item) -> Option<Message<'_>> {
-    let plain = (item.encoding == AMQP_0_9_1).then(|| item.bytes());
-    Message::decode(plain.or(delayed(item).map(|delayed| delayed.item))?).ok()
+    match Form::of_encoding(item.encoding)? {
+        Form::Raw => Some(Message::raw(item.bytes())),
+        _ => Message::decode(delayed(item).map_or(item.bytes(), |delayed| delayed.item)).ok(),
+    }
 }
 
 pub fn to_json(log: &LogName, item: &Item) -> Value {
     let mut fields = match decode(item) {
-        Some(message) => {
+        Some(stored) => {
+            let mut room = Vec::new();
+            let message = stored.as_amqp_0_9_1(&mut room);
             let (body, body_encoding) = match str::from_utf8(message.body) {
                 Ok(text) => (text.to_owned(), "utf8"),
                 Err(_) => (BASE64_STANDARD.encode(message.body), "base64"),
@@ -42,6 +46,9 @@ pub fn to_json(log: &LogName, item: &Item) -> Value {
         }
         None => json!({ "item_encoding": item.encoding, "item_base64": BASE64_STANDARD.encode(item.bytes()) }),
     };
+    if let Some(message) = decode(item).filter(|message| message.is_amqp_1_0) {
+        fields["amqp10_base64"] = BASE64_STANDARD.encode(message.body).into();
+    }
     if let Some(delayed) = delayed(item) {
         fields["due_ms"] = json!(delayed.due_ms);
     }
@@ -64,7 +71,9 @@ pub fn write_row(out: &mut impl Write, item: &Item) -> io::Result<()> {
     let time = i64::try_from(item.time_ms).ok().and_then(DateTime::from_timestamp_millis);
     let time = time.map_or_else(|| item.time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::Millis, true));
     write!(out, "{:>10}  {time:<24}  {:<8}  ", item.offset, if item.is_live { "live" } else { "released" })?;
-    let Some(Message { exchange, routing_key, properties: encoded, body, .. }) = decode(item) else {
+    let mut room = Vec::new();
+    let message = decode(item).map(|message| message.as_amqp_0_9_1(&mut room));
+    let Some(Message { exchange, routing_key, properties: encoded, body, .. }) = message else {
         return writeln!(out, "{} bytes in encoding {}; --json has them", item.bytes().len(), item.encoding);
     };
     let name = |name: &[u8]| if name.is_empty() { "-".to_owned() } else { printable(name) };

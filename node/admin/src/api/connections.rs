@@ -49,7 +49,7 @@ fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fiel
     let (certificate, properties) =
         (tls.and_then(|tls| tls.certificate.as_ref()), || table_to_json(&it.client_properties));
     let (protocol, kind) =
-        if arrival.direct.is_some() { ("Direct 0-9-1", "direct") } else { ("AMQP 0-9-1", "network") };
+        if arrival.direct.is_some() { ("Direct 0-9-1", "direct") } else { (it.protocol.name(), "network") };
     show!(fields, {
         "name": arrival.name(), "node": call.node_name(node), "user": it.user, "vhost": it.vhost, "state": it.state,
         "user_who_performed_action": it.user, "protocol": protocol, "type": kind, "auth_mechanism": it.mechanism,

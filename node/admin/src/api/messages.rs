@@ -70,7 +70,8 @@ impl Rendering {
     }
 
     fn to_json(&self, parcel: &Parcel, item: &[u8]) -> Json {
-        let (message, mut shown) = (Message::stored(item), Map::new());
+        let (mut room, mut shown) = (Vec::new(), Map::new());
+        let message = parcel.messages.block.read(item).as_amqp_0_9_1(&mut room);
         let mut properties = message.parsed_properties();
         let mut headers = properties.headers.map(|headers| table_to_json(headers.as_bytes()));
         if parcel.delivery_count > 0 {

@@ -81,7 +81,8 @@ fn show_node(call: &Call, member: &Member, all: &[Findings], fields: &mut Fields
     });
     let Some(findings @ Findings { health, process, storage, .. }) = findings else { return };
     let is_cut_off = |other: &&Findings| other.node != findings.node && !health.peers_up.contains(&other.node);
-    let mechanism = |it: &leveret_protocols::amqp091::Mechanism| json!({ "name": it.name(), "description": it.name(), "enabled": true });
+    let mechanism =
+        |it: &leveret_protocols::Mechanism| json!({ "name": it.name(), "description": it.name(), "enabled": true });
     let application =
         |name: &str, version: &str| json!({ "name": name, "description": "Built into Leveret", "version": version });
     let built_in = PLUGINS.iter().chain(&["rabbit"]).map(|name| application(name, RABBITMQ_VERSION));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{AMQP_0_9_1, Cursor, DELAYED_AMQP_0_9_1, Message};
+use super::{Cursor, Delayed, Message};
 
 /// A block takes no more messages past this size. A larger message is a block by itself.
 pub const BLOCK_BYTES: usize = 64 << 10;
@@ -18,17 +18,32 @@ pub enum Form {
     Plain,
     /// Some message has a priority, an expiration or a delivery time, so its queue must look. Stored as plain.
     Marked,
-    /// The items are [`Delayed`](super::Delayed), earliest first.
+    /// The items are [`Delayed`], earliest first.
     Delayed,
+    /// The items are [`Message::raw`], so that the block is a chunk of the stream protocol. Only streams have these.
+    Raw,
 }
 
 impl Form {
     pub fn encoding(self) -> u8 {
-        if self == Self::Delayed { DELAYED_AMQP_0_9_1 } else { AMQP_0_9_1 }
+        match self {
+            Self::Plain | Self::Marked => 1,
+            Self::Delayed => 2,
+            Self::Raw => 3,
+        }
     }
 
-    pub fn of_encoding(encoding: u8) -> Self {
-        if encoding == DELAYED_AMQP_0_9_1 { Self::Delayed } else { Self::Plain }
+    pub fn of_encoding(encoding: u8) -> Option<Self> {
+        [Self::Plain, Self::Delayed, Self::Raw].into_iter().find(|form| form.encoding() == encoding)
+    }
+
+    #[inline]
+    pub fn read(self, item: &[u8]) -> Message<'_> {
+        match self {
+            Self::Plain | Self::Marked => Message::stored(item),
+            Self::Delayed => Message::stored(Delayed::stored(item).item),
+            Self::Raw => Message::raw(item),
+        }
     }
 }
 
@@ -57,8 +72,14 @@ impl MessageBlock {
         (0..self.count).map(move |_| rest.long().unwrap_or_default())
     }
 
+    /// One of its items.
+    #[inline]
+    pub fn read<'a>(&self, item: &'a [u8]) -> Message<'a> {
+        self.traits.form.read(item)
+    }
+
     pub fn body_bytes(&self) -> u64 {
-        self.items().map(|item| Message::stored(item).body.len() as u64).sum()
+        self.items().map(|item| self.read(item).body.len() as u64).sum()
     }
 }
 
@@ -75,7 +96,7 @@ impl BlockBuilder {
     #[inline]
     pub fn push(&mut self, item: &[u8], traits: Traits, expected_bytes: usize) {
         let length = PREFIX_BYTES + item.len();
-        let storage = |traits: Traits| (traits.is_transient, traits.form == Form::Delayed);
+        let storage = |traits: Traits| (traits.is_transient, traits.form.encoding());
         if storage(traits) != storage(self.traits) || self.open.len() + length > BLOCK_BYTES {
             self.close();
         }

@@ -10,6 +10,8 @@ pub enum Malformed {
     Trailing,
     #[error("unknown field type {0:#04x}")]
     UnknownType(u8),
+    #[error("a section is unknown, out of order or of the wrong type")]
+    Section,
     #[error("tables and arrays are nested deeper than {MAX_TABLE_DEPTH}")]
     TooDeep,
 }

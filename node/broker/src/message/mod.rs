@@ -1,5 +1,6 @@
 //! Messages as they are stored: in the encoding they came in, behind their route, packed into blocks.
 
+pub mod amqp10;
 mod block;
 mod cursor;
 mod death;
@@ -20,12 +21,11 @@ pub use properties::Properties;
 pub use table::{MAX_TABLE_DEPTH, Table, TableBuilder, Value};
 pub use wishes::MAX_TTL_MS;
 
-/// A block's `encoding` when its items are [`Message`]s from AMQP 0-9-1.
-pub const AMQP_0_9_1: u8 = 1;
-/// The same for [`Delayed`] ones.
-pub const DELAYED_AMQP_0_9_1: u8 = 2;
-/// The top bit of the properties' length.
+/// The top bits of the properties' length.
 const HAS_DIED: u32 = 1 << 31;
+const IS_AMQP_1_0: u32 = 1 << 30;
+/// Properties with nothing but delivery mode 2.
+const PERSISTENT: &[u8] = &[0x10, 0x00, 2];
 
 /// One item: `exchange | routing key | properties | body`, the first two behind a byte of length, the third behind four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,14 +37,29 @@ pub struct Message<'a> {
     pub body: &'a [u8],
     /// Its `x-death` header is the broker's own, and not one that a client published.
     pub has_died: bool,
+    /// Its body is the sections of AMQP 1.0, and its properties are [their envelope](amqp10).
+    pub is_amqp_1_0: bool,
 }
 
 impl<'a> Message<'a> {
     pub fn decode(item: &'a [u8]) -> Result<Self, Malformed> {
         let mut item = Cursor(item);
         let (exchange, routing_key, length) = (item.short()?, item.short()?, item.u32()?);
-        let properties = item.take((length & !HAS_DIED) as usize)?;
-        Ok(Self { exchange, routing_key, properties, body: item.0, has_died: length & HAS_DIED != 0 })
+        let properties = item.take((length & !(HAS_DIED | IS_AMQP_1_0)) as usize)?;
+        let (has_died, is_amqp_1_0) = (length & HAS_DIED != 0, length & IS_AMQP_1_0 != 0);
+        Ok(Self { exchange, routing_key, properties, body: item.0, has_died, is_amqp_1_0 })
+    }
+
+    /// As a publisher of the stream protocol has sent it, with no route.
+    pub fn raw(body: &'a [u8]) -> Self {
+        Self { properties: PERSISTENT, body, is_amqp_1_0: true, ..Self::default() }
+    }
+
+    /// One with no route counts as having come to its queue by name.
+    #[inline]
+    pub fn in_queue(self, name: &'a str) -> Self {
+        let has_no_route = self.is_amqp_1_0 && self.exchange.is_empty() && self.routing_key.is_empty();
+        if has_no_route { Self { routing_key: name.as_bytes(), ..self } } else { self }
     }
 
     /// For an item that was checked when it came in.
@@ -59,14 +74,20 @@ impl<'a> Message<'a> {
     /// The item, with `properties` in place of its own.
     pub fn encode_with(&self, properties: &Properties<'_>) -> Vec<u8> {
         let mut item = Vec::with_capacity(self.properties.len() + self.body.len() + 512);
-        Self::put_route(&mut item, self.exchange, self.routing_key);
+        self.put_with(properties, &mut item);
+        item
+    }
+
+    #[inline]
+    pub fn put_with(&self, properties: &Properties<'_>, item: &mut Vec<u8>) {
+        Self::put_route(item, self.exchange, self.routing_key);
         item.put_u32(0);
         let start = item.len();
-        properties.encode(&mut item);
-        let length = (item.len() - start) as u32 | if self.has_died { HAS_DIED } else { 0 };
+        properties.encode(item);
+        let flags = (u32::from(self.has_died) * HAS_DIED) | (u32::from(self.is_amqp_1_0) * IS_AMQP_1_0);
+        let length = (item.len() - start) as u32 | flags;
         item[start - 4..start].copy_from_slice(&length.to_be_bytes());
         item.put_slice(self.body);
-        item
     }
 
     /// An item is written as its frames arrive: this, then [`Message::put_properties`], then the body.

@@ -60,6 +60,12 @@ impl<'a> Value<'a> {
         std::iter::from_fn(move || Self::read(&mut rest).ok())
     }
 
+    /// Each with the letter of its type.
+    pub(super) fn lettered_elements(array: &'a [u8]) -> impl Iterator<Item = (u8, Value<'a>)> {
+        let mut rest = Cursor(array);
+        std::iter::from_fn(move || Some((*rest.0.first()?, Self::read(&mut rest).ok()?)))
+    }
+
     pub fn array_of<'b>(values: impl IntoIterator<Item = Value<'b>>) -> Vec<u8> {
         let mut array = Vec::new();
         values.into_iter().for_each(|value| put_value(&mut array, value));
@@ -132,6 +138,10 @@ impl<'a> Table<'a> {
             let (name, value) = (rest.short().ok()?, Value::read(&mut rest).ok()?);
             Some((name, value, &start[..start.len() - rest.0.len()]))
         })
+    }
+
+    pub(super) fn lettered_fields(self) -> impl Iterator<Item = (&'a [u8], u8, Value<'a>)> {
+        self.encoded_fields().map(|(name, value, encoded)| (name, encoded[1 + name.len()], value))
     }
 
     pub fn fields(self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> {

@@ -20,19 +20,21 @@ pub struct Journey<'a> {
     vhost: &'a Vhost,
     origin: Origin,
     message: Message<'a>,
-    properties: Option<Properties<'a>>,
+    /// Its properties in AMQP 0-9-1, once an exchange has asked for those of a message of AMQP 1.0.
+    converted: Option<Vec<u8>>,
     copy_keys: Vec<&'a [u8]>,
     is_repeatable: bool,
 }
 
 impl<'a> Journey<'a> {
     pub fn new(vhost: &'a Vhost, origin: Origin, message: Message<'a>) -> Self {
-        Self { vhost, origin, message, properties: None, copy_keys: Vec::new(), is_repeatable: true }
+        Self { vhost, origin, message, converted: None, copy_keys: Vec::new(), is_repeatable: true }
     }
 
     /// Adds the keys in its `CC` and `BCC` headers.
     pub fn with_copies(mut self) -> Self {
-        let properties = self.properties();
+        let properties = self.message.parsed_properties();
+        self.is_repeatable = false;
         self.copy_keys = properties.copy_keys("CC").chain(properties.copy_keys("BCC")).collect();
         self.copy_keys.sort_unstable();
         self.copy_keys.dedup();
@@ -48,9 +50,13 @@ impl<'a> Journey<'a> {
         [self.message.routing_key].into_iter().chain(self.copy_keys.iter().copied())
     }
 
-    pub(super) fn properties(&mut self) -> Properties<'a> {
+    pub(super) fn properties(&mut self) -> Properties<'_> {
         self.is_repeatable = false;
-        *self.properties.get_or_insert_with(|| self.message.parsed_properties())
+        if !self.message.is_amqp_1_0 {
+            return self.message.parsed_properties();
+        }
+        let convert = || self.message.as_amqp_0_9_1(&mut Vec::new()).properties.to_vec();
+        Properties::parse(self.converted.get_or_insert_with(convert)).unwrap_or_default()
     }
 
     pub(super) fn random(&mut self) -> u64 {
@@ -113,6 +119,8 @@ impl<'a> Journey<'a> {
     }
 
     fn must_wait_at(&mut self, exchange: &Exchange) -> bool {
-        exchange.definition.kind == ExchangeKind::Delayed && self.properties().delay_ms().is_some()
+        let may_delay = exchange.definition.kind == ExchangeKind::Delayed;
+        self.is_repeatable &= !may_delay;
+        may_delay && self.message.parsed_properties().delay_ms().is_some()
     }
 }

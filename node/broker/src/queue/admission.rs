@@ -140,7 +140,8 @@ impl Queue {
         for block in blocks {
             let is_transient =
                 is_short_lived || block.traits.is_transient && self.definition.kind == QueueKind::Classic;
-            let traits = Traits { is_transient, form: Form::Plain };
+            let form = if block.traits.form == Form::Raw { Form::Raw } else { Form::Plain };
+            let traits = Traits { is_transient, form };
             let is_marked = block.traits.form == Form::Marked || is_holder;
             if self.stream.is_some() || room.is_none() && !is_marked {
                 self.lead.draft.load.count += u64::from(block.count);

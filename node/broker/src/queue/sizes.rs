@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Numbers;
-use crate::message::{Delayed, Form, Message, MessageBlock};
+use crate::message::MessageBlock;
 
 const MAX_STRETCHES: usize = 48;
 
@@ -13,12 +13,8 @@ pub struct Sizes(Vec<(u64, f64)>);
 
 /// `None` if there are no messages.
 pub fn mean_body_bytes(blocks: &[MessageBlock]) -> Option<f64> {
-    let bytes = |block: &MessageBlock| match block.traits.form {
-        Form::Delayed => block.items().map(|item| Message::stored(Delayed::stored(item).item).body.len() as u64).sum(),
-        _ => block.body_bytes(),
-    };
     let count: u64 = blocks.iter().map(|block| u64::from(block.count)).sum();
-    (count > 0).then(|| blocks.iter().map(bytes).sum::<u64>() as f64 / count as f64)
+    (count > 0).then(|| blocks.iter().map(MessageBlock::body_bytes).sum::<u64>() as f64 / count as f64)
 }
 
 impl Sizes {

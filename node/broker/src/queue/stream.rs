@@ -32,8 +32,8 @@ pub struct Search {
 }
 
 impl Filter {
-    fn takes(&self, item: &[u8]) -> bool {
-        let value = Message::stored(item).parsed_properties().header("x-stream-filter-value");
+    fn takes(&self, message: Message<'_>) -> bool {
+        let value = message.parsed_properties().header("x-stream-filter-value");
         value.and_then(|value| value.text()).map_or(self.takes_unfiltered, |value| self.values.contains(value))
     }
 }
@@ -51,14 +51,14 @@ impl Stream {
             if let Some(filter) = &bookmark.filter {
                 turn.require_strength()?;
                 let rest = bookmark.reader.seek(first, turn.shelf)?;
-                let unwanted = rest.items().take_while(|item| !filter.takes(item)).count() as u64;
+                let unwanted = rest.items().take_while(|item| !filter.takes(rest.block.read(item))).count() as u64;
                 if unwanted > 0 {
                     turn.spend_on(&rest.take_front(unwanted, usize::MAX));
                     bookmark.next = first + unwanted;
                     continue;
                 }
                 let wanted = rest.items().take(count.try_into().unwrap_or(usize::MAX));
-                count = wanted.take_while(|item| filter.takes(item)).count() as u64;
+                count = wanted.take_while(|item| filter.takes(rest.block.read(item))).count() as u64;
             }
             let messages = bookmark.reader.take(first, &self.readable, (count, room.1), turn.shelf)?;
             bookmark.next = messages.numbers().end;

@@ -3,16 +3,13 @@
 use leveret_broker::message::{Table, TableBuilder, Value};
 use leveret_broker::{Code, Refusal};
 
-use super::link::{Capabilities, Link};
 use super::method::Method;
-use super::{Mechanism, Settings};
-use crate::Context;
+use crate::trunk::Trunk;
+use crate::{Context, Mechanism, Settings};
 
 const MIN_FRAME_MAX: u32 = 8192;
 /// A configured limit this high stands for none, and only then may a client ask for none.
 const UNLIMITED_FRAME_MAX: u32 = 512 << 20;
-/// Clients choose their behaviour by these two, so they name the level of compatibility.
-const COMPATIBLE_WITH: [(&str, &str); 2] = [("product", "RabbitMQ"), ("version", "4.2.5")];
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
@@ -25,24 +22,24 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-pub fn send_start(link: &mut Link, mechanisms: &[Mechanism], cx: &Context<'_>) {
-    let settings = link.settings.clone();
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capabilities {
+    pub authentication_failure_close: bool,
+    pub connection_blocked: bool,
+    pub consumer_cancel_notify: bool,
+}
+
+pub fn send_start(trunk: &mut Trunk, cx: &Context<'_>) {
+    let settings = trunk.settings.clone();
     let capabilities =
         CAPABILITIES.iter().fold(TableBuilder::default(), |table, name| table.with(name, Value::Bool(true)));
-    let own = [
-        ("cluster_name", cx.metadata.cluster_name(settings.cluster_name.as_deref())),
-        ("platform", "Leveret"),
-        ("leveret_version", env!("CARGO_PKG_VERSION")),
-        ("information", "Leveret, a broker for RabbitMQ's clients. Licensed under MIT or Apache-2.0."),
-    ];
-    let configured = || settings.server_properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let kept = COMPATIBLE_WITH.into_iter().chain(own).filter(|(name, _)| configured().all(|(other, _)| other != *name));
     let properties = TableBuilder::default().with("capabilities", Value::Table(capabilities.table()));
-    let properties =
-        kept.chain(configured()).fold(properties, |table, (name, text)| table.with(name, Value::Text(text.as_bytes())));
-    let mechanisms = mechanisms.iter().map(|mechanism| mechanism.name()).collect::<Vec<_>>().join(" ");
+    let properties = settings
+        .announced(cx.metadata)
+        .fold(properties, |table, (name, text)| table.with(name, Value::Text(text.as_bytes())));
+    let mechanisms = trunk.mechanisms().map(Mechanism::name).collect::<Vec<_>>().join(" ");
     let (server_properties, mechanisms) = (properties.table(), mechanisms.as_bytes());
-    link.send(0, Method::ConnectionStart { major: 0, minor: 9, server_properties, mechanisms, locales: b"en_US" });
+    trunk.send(0, Method::ConnectionStart { major: 0, minor: 9, server_properties, mechanisms, locales: b"en_US" });
 }
 
 pub fn capabilities(client_properties: Table<'_>) -> Capabilities {

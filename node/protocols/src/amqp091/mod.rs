@@ -2,16 +2,18 @@
 
 mod channel;
 pub mod client;
-mod describing;
+mod connection;
 pub mod frame;
 mod handshake;
-mod heartbeat;
-mod input;
-mod link;
-mod login;
 pub mod method;
-mod session;
-mod settings;
 
-pub use session::Session;
-pub use settings::{Mechanism, Settings};
+pub(crate) use connection::Connection;
+
+use crate::trunk::Trunk;
+
+impl Trunk {
+    #[inline]
+    fn send(&mut self, channel: u16, method: method::Method<'_>) {
+        frame::put_method(self.output.open(), channel, &method);
+    }
+}

@@ -14,8 +14,8 @@ use leveret_broker::queue::{Answer, ChannelId, Notice, Outbox, Proposal, Queue, 
 use leveret_broker::{Name, Numbers};
 use leveret_protocols::amqp091::frame::{PROTOCOL_HEADER, put_method};
 use leveret_protocols::amqp091::method::Method;
-use leveret_protocols::amqp091::{Session, Settings};
 use leveret_protocols::{Arrival, Context, Outgoing};
+use leveret_protocols::{Session, Settings};
 
 pub const FRAME_MAX: u32 = 8192;
 const VHOST: &str = "/";

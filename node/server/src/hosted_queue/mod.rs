@@ -65,7 +65,8 @@ struct LogShelf<'a>(&'a Log);
 impl Shelf for LogShelf<'_> {
     fn block(&self, number: u64) -> Option<Messages> {
         let Block { header, payload } = self.0.block(number)?;
-        let traits = Traits { is_transient: header.transient, form: Form::of_encoding(header.encoding) };
+        let traits =
+            Traits { is_transient: header.transient, form: Form::of_encoding(header.encoding).unwrap_or_default() };
         let block = MessageBlock { traits, count: header.count, bytes: payload };
         Some(Messages { first: header.first, time_ms: header.time_ms, block })
     }

@@ -175,7 +175,7 @@ fn look_at_connection(shard: &Shard, id: u64, inquiry: &Inquiry, findings: &mut 
 }
 
 impl Selector {
-    pub(crate) fn takes(&self, session: &leveret_protocols::amqp091::Session) -> bool {
+    pub(crate) fn takes(&self, session: &leveret_protocols::Session) -> bool {
         self.user.as_ref().is_none_or(|user| user == session.user())
             && self.vhost.as_ref().is_none_or(|vhost| vhost == session.vhost())
             && !(self.only_stored_users && session.has_token())

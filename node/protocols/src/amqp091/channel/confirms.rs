@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use leveret_broker::queue::push_range;
+use crate::batches::push_number;
 
 /// A message that was confirmed or refused ahead of its turn.
 const CONFIRMED: u32 = u32::MAX;
@@ -86,9 +86,4 @@ impl Confirms {
     pub fn span(&self) -> usize {
         self.waiting.len()
     }
-}
-
-#[inline]
-pub fn push_number(ranges: &mut Vec<Range<u64>>, number: u64) {
-    push_range(ranges, number..number + 1);
 }

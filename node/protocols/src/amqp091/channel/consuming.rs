@@ -15,10 +15,10 @@ use leveret_broker::{Code, Name, Refusal, Resource};
 
 use super::queues::random_name;
 use super::shared_prefetch::SharedPrefetch;
-use super::unacked::{Deadline, Run, Source, Unacked, VOID};
 use super::{Channel, Step, Then};
-use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::trunk::Trunk;
+use crate::unacked::{Deadline, Run, Source, Unacked, VOID};
 use crate::{ConsumerDescription, Context, Happening, Outgoing, ReplyAddress};
 
 /// A consumer's window is handed back in pieces at least this large, to save messages between shards.
@@ -32,7 +32,7 @@ pub struct Consumer {
     pub no_ack: bool,
     pub is_stream: bool,
     undrained_bytes: usize,
-    queue_name: Name,
+    pub queue_name: Name,
     is_exclusive: bool,
     prefetch: u16,
     arguments: Bytes,
@@ -51,18 +51,18 @@ impl Consumer {
         ConsumerDescription { id, tag, queue, queue_name, no_ack, is_exclusive, prefetch, timeout_ms, arguments }
     }
 
-    pub fn timeout(&mut self, link: &Link, cx: &Context<'_>) -> Duration {
+    pub fn timeout(&mut self, trunk: &Trunk, cx: &Context<'_>) -> Duration {
         if self.timeout.0 != cx.metadata_version
-            && let Ok(queue) = link.vhost(cx).and_then(|vhost| vhost.queue(&self.queue_name))
+            && let Ok(queue) = trunk.vhost(cx).and_then(|vhost| vhost.queue(&self.queue_name))
         {
-            self.timeout = (cx.metadata_version, timeout_of(queue, link));
+            self.timeout = (cx.metadata_version, timeout_of(queue, trunk));
         }
         self.own_timeout.unwrap_or(self.timeout.1)
     }
 }
 
-pub fn timeout_of(queue: &QueueDefinition, link: &Link) -> Duration {
-    queue.rules().consumer_timeout_ms.map_or(link.settings.consumer_timeout, Duration::from_millis)
+pub fn timeout_of(queue: &QueueDefinition, trunk: &Trunk) -> Duration {
+    queue.rules().consumer_timeout_ms.map_or(trunk.settings.consumer_timeout, Duration::from_millis)
 }
 
 #[derive(Clone, Copy)]
@@ -141,7 +141,7 @@ impl Consuming {
     }
 
     /// The last tags handed out went to `parcel`. With no `deadline` they need no ack, and are settled now.
-    pub fn delivered(&mut self, source: Source, parcel: &Parcel, deadline: Option<Deadline>, link: &mut Link) {
+    pub fn delivered(&mut self, source: Source, parcel: &Parcel, deadline: Option<Deadline>, trunk: &mut Trunk) {
         let (numbers, count) = (parcel.messages.numbers(), u64::from(parcel.messages.block.count));
         let counters = [[Counter::GotNoAck, Counter::Got], [Counter::DeliveredNoAck, Counter::Delivered]];
         self.uncounted[counters[usize::from(source.1.is_some())][usize::from(deadline.is_some())]] += count;
@@ -151,7 +151,7 @@ impl Consuming {
         };
         source.1.into_iter().for_each(|id| self.shared.delivered(id, numbers.end - numbers.start));
         self.unacked.add(Run { last_tag: self.last_tag, source, numbers, deadline });
-        link.next_timeout = Some(link.next_timeout.map_or(deadline.at, |next| next.min(deadline.at)));
+        trunk.time_out_at(deadline.at);
     }
 
     /// The client may still settle what it has of `queue`, but the queue must not hear of it.
@@ -182,9 +182,9 @@ impl Consuming {
         Some(consumer)
     }
 
-    pub fn send_gathered(&mut self, from: ChannelId, link: &mut Link) {
-        let is_drained = link.output.is_empty();
-        let mut send = |queue, request| link.outgoing.push(Outgoing::Queue { queue, from, request });
+    pub fn send_gathered(&mut self, from: ChannelId, trunk: &mut Trunk) {
+        let is_drained = trunk.output.is_empty();
+        let mut send = |queue, request| trunk.outgoing.push(Outgoing::Queue { queue, from, request });
         while let Some(((queue, consumer), settlement)) = self.unsent.pop_first() {
             if queue == VOID {
                 continue;
@@ -218,23 +218,23 @@ impl Consuming {
 
 impl Channel {
     /// As in RabbitMQ, setting the limit for each consumer lifts the shared one.
-    pub(super) fn qos(&mut self, prefetch: u16, is_global: bool, link: &mut Link) -> Step {
+    pub(super) fn qos(&mut self, prefetch: u16, is_global: bool, trunk: &mut Trunk) -> Step {
         let (consuming, limit) = (&mut self.consuming, (prefetch > 0).then_some(prefetch));
         if !is_global {
             consuming.prefetch = limit;
         }
         let concerns_consumers = consuming.shared.set_limit(limit.filter(|_| is_global).map(u64::from));
         if !concerns_consumers || consuming.consumers.is_empty() {
-            return self.reply(Some(Method::BasicQosOk {}), link);
+            return self.reply(Some(Method::BasicQosOk {}), trunk);
         }
         // Waiting for the queues puts the limit in force by `qos-ok`, and keeps a flood of changes from piling up.
-        consuming.send_gathered(self.id, link);
+        consuming.send_gathered(self.id, trunk);
         let queues: BTreeSet<QueueId> = consuming.consumers.values().map(|consumer| consumer.queue).collect();
-        self.ask_all(&queues, Request::Count, link);
+        self.ask_all(&queues, Request::Count, trunk);
         Step::AskedAll(queues.len(), Then::LimitSet)
     }
 
-    pub(super) fn consume(&mut self, method: Method<'_>, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
+    pub(super) fn consume(&mut self, method: Method<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Refusal> {
         let Method::BasicConsume { queue, tag, no_ack, exclusive, no_wait, arguments, .. } = method else {
             return Ok(Step::Done);
         };
@@ -246,17 +246,17 @@ impl Channel {
             );
         }
         if let Some(limit) =
-            link.settings.max_consumers_per_channel.filter(|limit| self.consuming.consumers.len() >= *limit)
+            trunk.settings.max_consumers_per_channel.filter(|limit| self.consuming.consumers.len() >= *limit)
         {
             return Err(Code::NotAllowed.because(format!("reached maximum ({limit}) of consumers per channel")));
         }
         let tag = if tag.is_empty() { random_name("amq.ctag-", cx).into() } else { Bytes::copy_from_slice(tag) };
         if queue == ReplyAddress::PSEUDO_QUEUE {
-            return self.take_replies(tag, no_ack, no_wait, link, cx);
+            return self.take_replies(tag, no_ack, no_wait, trunk, cx);
         }
-        let queue = self.permitted_queue(Permission::Read, queue, link, cx)?;
-        queue.refuse_if_hidden(&link.vhost)?;
-        let (resource, is_stream) = (Resource::queue(&link.vhost, &queue.name), queue.kind == QueueKind::Stream);
+        let queue = self.permitted_queue(Permission::Read, queue, trunk, cx)?;
+        queue.refuse_if_hidden(&trunk.vhost)?;
+        let (resource, is_stream) = (Resource::queue(&trunk.vhost, &queue.name), queue.kind == QueueKind::Stream);
         let ConsumerArguments { priority, timeout_ms, start, filter } =
             ConsumerArguments::parse(resource, queue.kind, arguments)?;
         let start = located.unwrap_or(start);
@@ -271,7 +271,7 @@ impl Channel {
             );
         }
         if is_stream && !matches!(start, StreamStart::First | StreamStart::Offset(_)) {
-            return Ok(self.ask(queue.id, Request::Locate(start), Then::Located, link));
+            return Ok(self.ask(queue.id, Request::Locate(start), Then::Located, trunk));
         }
         let id = ConsumerId(consuming.consumers_added);
         let (prefetch, is_metered) = (consuming.prefetch.filter(|_| !no_ack), consuming.shared.is_limited() && !no_ack);
@@ -284,10 +284,10 @@ impl Channel {
             start,
             filter,
         });
-        let step = self.ask(queue.id, request, Then::Consuming { id, no_wait }, link);
+        let step = self.ask(queue.id, request, Then::Consuming { id, no_wait }, trunk);
         if let Step::Asked(_) = step {
             let (own_timeout, queue_name) = (timeout_ms.map(Duration::from_millis), queue.name.clone());
-            let timeout = (cx.metadata_version, timeout_of(queue, link));
+            let timeout = (cx.metadata_version, timeout_of(queue, trunk));
             let consuming = &mut self.consuming;
             consuming.consumers_added += 1;
             consuming.by_tag.insert(tag.clone(), id);
@@ -312,33 +312,33 @@ impl Channel {
         Ok(step)
     }
 
-    pub(super) fn consuming_began(&mut self, id: ConsumerId, no_wait: bool, link: &mut Link) {
+    pub(super) fn consuming_began(&mut self, id: ConsumerId, no_wait: bool, trunk: &mut Trunk) {
         let Some(consumer) = self.consuming.consumers.get_mut(&id) else { return };
         consumer.has_begun = true;
         let consumer = Box::new(consumer.describe(id));
-        self.reply((!no_wait).then_some(Method::BasicConsumeOk { tag: &consumer.tag }), link);
+        self.reply((!no_wait).then_some(Method::BasicConsumeOk { tag: &consumer.tag }), trunk);
         if !consumer.no_ack {
             self.consuming.shared.add(id);
         }
-        link.happened(Happening::ConsumerAdded(self.id.number, consumer));
+        trunk.happened(Happening::ConsumerAdded(self.id.number, consumer));
     }
 
-    pub(super) fn announce_end_of(&self, id: ConsumerId, link: &mut Link) {
+    pub(super) fn announce_end_of(&self, id: ConsumerId, trunk: &mut Trunk) {
         if let Some(consumer) = self.consuming.consumers.get(&id).filter(|consumer| consumer.has_begun) {
-            link.happened(Happening::ConsumerRemoved(self.id.number, Box::new(consumer.describe(id))));
+            trunk.happened(Happening::ConsumerRemoved(self.id.number, Box::new(consumer.describe(id))));
         }
     }
 
     /// Deliveries that are on their way still reach the client, ahead of `cancel-ok`.
-    pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, link: &mut Link) -> Step {
+    pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, trunk: &mut Trunk) -> Step {
         let Some(&id) = self.consuming.by_tag.get(tag) else {
             if self.publishing.requester.as_ref().is_some_and(|requester| requester.tag == tag) {
-                self.publishing.stop_taking_replies(link);
+                self.publishing.stop_taking_replies(trunk);
             }
-            return self.reply((!no_wait).then_some(Method::BasicCancelOk { tag }), link);
+            return self.reply((!no_wait).then_some(Method::BasicCancelOk { tag }), trunk);
         };
         let then = Then::Cancelled { id, tag: Bytes::copy_from_slice(tag), no_wait };
-        link.outgoing.push(Outgoing::Queue {
+        trunk.outgoing.push(Outgoing::Queue {
             queue: self.consuming.consumers[&id].queue,
             from: self.id,
             request: Request::Cancel(id),
@@ -346,23 +346,22 @@ impl Channel {
         Step::Asked(then)
     }
 
-    pub fn enforce_timeouts(&mut self, link: &mut Link, now: Duration) {
+    pub fn enforce_timeouts(&mut self, trunk: &mut Trunk, now: Duration) {
         let Some(Deadline { at, timeout }) = self.consuming.unacked.first_deadline() else { return };
         if now < at {
-            link.next_timeout = link.next_timeout.into_iter().chain([at]).min();
-            return;
+            return trunk.time_out_at(at);
         }
         let (channel, timeout_ms) = (self.id.number, timeout.as_millis());
         let reason =
             format!("delivery acknowledgement on channel {channel} timed out. Timeout value used: {timeout_ms} ms");
         // It ends only the channel.
-        let _ = self.refuse(Code::PreconditionFailed.because(reason), (0, 0), link);
+        let _ = self.refuse(Code::PreconditionFailed.because(reason), (0, 0), trunk);
     }
 
-    pub(super) fn cancelled_by_broker(&mut self, id: ConsumerId, link: &mut Link) {
-        self.announce_end_of(id, link);
-        if let Some(consumer) = self.consuming.remove(id).filter(|_| link.capabilities.consumer_cancel_notify) {
-            link.send(self.id.number, Method::BasicCancel { tag: &consumer.tag, no_wait: true });
+    pub(super) fn cancelled_by_broker(&mut self, id: ConsumerId, trunk: &mut Trunk) {
+        self.announce_end_of(id, trunk);
+        if let Some(consumer) = self.consuming.remove(id).filter(|_| self.hears_of_cancels) {
+            trunk.send(self.id.number, Method::BasicCancel { tag: &consumer.tag, no_wait: true });
         }
     }
 }

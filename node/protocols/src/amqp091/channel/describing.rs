@@ -1,28 +1,23 @@
 //! A channel as listings and metrics see it.
 
-use leveret_broker::metadata::QueueId;
 use leveret_broker::traffic::Counter;
 
 use super::Channel;
-use crate::amqp091::link::Link;
+use crate::trunk::Trunk;
 use crate::{ChannelDescription, ConsumerDescription, Headcount};
 
 impl Channel {
     /// Passes on what has been counted since the last call.
-    pub(super) fn count_traffic(&mut self, link: &mut Link) {
+    pub(super) fn count_traffic(&mut self, trunk: &mut Trunk) {
         let mut traffic = std::mem::take(&mut self.publishing.uncounted);
         traffic += &std::mem::take(&mut self.consuming.uncounted);
         self.has_published |= traffic[Counter::Published] > 0;
-        self.meter.add(link.now.as_millis() as u64, &traffic);
-        link.usage.traffic += &traffic;
+        self.meter.add(trunk.now.as_millis() as u64, &traffic);
+        trunk.usage.traffic += &traffic;
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerDescription> {
         self.consuming.consumers.iter().map(|(id, consumer)| consumer.describe(*id))
-    }
-
-    pub fn consumes_from(&self, queue: QueueId) -> bool {
-        self.consuming.consumers.values().any(|consumer| consumer.queue == queue)
     }
 
     pub fn headcount(&self) -> Headcount {

@@ -12,10 +12,8 @@ mod replies;
 mod shared_prefetch;
 mod topology;
 mod transactions;
-mod unacked;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::Range;
 
 use bytes::Bytes;
 use leveret_broker::metadata::{Change, Command, QueueId};
@@ -24,8 +22,8 @@ use leveret_broker::traffic::Meter;
 use leveret_broker::{Code, Name, Refusal};
 
 use super::frame::Kind;
-use super::link::Link;
 use super::method::{Method, MethodId, PUBLISH, id_of, reply_text};
+use crate::trunk::Trunk;
 use crate::{Context, Happening, Outgoing};
 use answers::Then;
 use consuming::{Consuming, Verdict};
@@ -77,11 +75,12 @@ pub struct Channel {
     consuming: Consuming,
     meter: Meter,
     has_published: bool,
+    hears_of_cancels: bool,
 }
 
 /// The calls that a session makes return whether the channel is still open.
 impl Channel {
-    pub fn new(id: ChannelId) -> Self {
+    pub fn new(id: ChannelId, hears_of_cancels: bool) -> Self {
         Self {
             id,
             is_held_up: false,
@@ -94,6 +93,7 @@ impl Channel {
             consuming: Consuming::default(),
             meter: Meter::default(),
             has_published: false,
+            hears_of_cancels,
         }
     }
 
@@ -109,41 +109,45 @@ impl Channel {
     }
 
     #[inline]
-    pub fn receive(&mut self, kind: Kind, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
+    pub fn receive(
+        &mut self,
+        kind: Kind,
+        payload: &[u8],
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<bool, Failure> {
         if self.deferred.is_empty() && matches!(self.state, State::Ready | State::AwaitingCloseOk) {
-            self.handle(kind, payload, link, cx)?;
+            self.handle(kind, payload, trunk, cx)?;
         } else {
-            link.deferred_bytes += payload.len() + DEFERRED_OVERHEAD_BYTES;
+            trunk.deferred_bytes += payload.len() + DEFERRED_OVERHEAD_BYTES;
             self.deferred.push_back((kind, Bytes::copy_from_slice(payload)));
         }
         Ok(self.is_open())
     }
 
-    pub fn notify(&mut self, notice: Notice, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
+    pub fn notify(&mut self, notice: Notice, trunk: &mut Trunk, cx: &Context<'_>) -> Result<bool, Failure> {
         match notice {
             _ if matches!(self.state, State::AwaitingCloseOk) => {}
-            Notice::Stored(receipt) => self.publishing.stored(receipt, link, cx.now),
-            Notice::NotStored(receipt) => {
-                self.publishing.refused(receipt, &[Range { start: 0, end: u64::MAX }], self.id, link)
+            Notice::Stored(_) | Notice::NotStored(_) | Notice::Full(..) => {
+                self.publishing.answered(&notice, self.id, trunk, cx.now);
             }
-            Notice::Full(receipt, refused) => self.publishing.refused(receipt, &refused, self.id, link),
-            Notice::Reply(message) => self.deliver_reply(&message, link),
+            Notice::Reply(message) => self.deliver_reply(&message, trunk),
             Notice::Settled | Notice::Demand(_) | Notice::News => {}
             Notice::Severed(queue) => self.consuming.sever(queue),
             Notice::Deliveries(id, parcels) => {
-                self.deliver(id, &parcels, link, cx).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
+                self.deliver(id, &parcels, trunk, cx).map_err(|refusal| Failure { refusal, method: (0, 0) })?;
             }
             Notice::Hungry(id) => self.consuming.shared.hungry(id),
             Notice::Recalled(id) => self.consuming.shared.recalled(id),
-            Notice::Cancelled(id) => self.cancelled_by_broker(id, link),
+            Notice::Cancelled(id) => self.cancelled_by_broker(id, trunk),
             Notice::Answer(answer) => match std::mem::replace(&mut self.state, State::Ready) {
                 State::AwaitingAnswer { then, method, answers_left: left @ 2.. } => {
                     self.state = State::AwaitingAnswer { then, method, answers_left: left - 1 };
                 }
                 State::AwaitingAnswer { then, method, .. } => {
                     let id = id_of(&method);
-                    self.answered(then, method, answer, link, cx.now)
-                        .or_else(|refusal| self.refuse(refusal, id, link))?;
+                    self.answered(then, method, answer, trunk, cx.now)
+                        .or_else(|refusal| self.refuse(refusal, id, trunk))?;
                 }
                 state => self.state = state,
             },
@@ -151,48 +155,50 @@ impl Channel {
         Ok(self.is_open())
     }
 
-    pub fn flush(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<bool, Failure> {
+    pub fn flush(&mut self, trunk: &mut Trunk, cx: &Context<'_>) -> Result<bool, Failure> {
         if let State::AwaitingPublishes(queue) = self.state
-            && queue.map_or(self.publishing.is_all_stored(), |queue| !self.publishing.has_unstored_for(queue))
+            && queue.map_or(self.publishing.batches.is_all_stored(), |queue| {
+                !self.publishing.batches.has_unstored_for(queue)
+            })
         {
             self.state = State::Ready;
         }
         while matches!(self.state, State::Ready | State::AwaitingCloseOk)
-            && link.has_publish_credit()
-            && link.has_room_to_reply()
+            && trunk.has_publish_credit()
+            && trunk.has_room_to_reply()
             && let Some((kind, payload)) = self.deferred.pop_front()
         {
-            link.deferred_bytes -= payload.len() + DEFERRED_OVERHEAD_BYTES;
-            link.input_ahead_bytes = link.deferred_bytes;
-            self.handle(kind, &payload, link, cx)?;
+            trunk.deferred_bytes -= payload.len() + DEFERRED_OVERHEAD_BYTES;
+            trunk.input_ahead_bytes = trunk.deferred_bytes;
+            self.handle(kind, &payload, trunk, cx)?;
         }
         if self.is_closing_quietly
             && self.deferred.is_empty()
             && matches!(self.state, State::Ready | State::AwaitingCloseOk)
         {
-            let step = self.close(false, link);
-            self.take_step(step, None, link);
+            let step = self.close(false, trunk);
+            self.take_step(step, None, trunk);
         }
-        self.send_gathered(link);
+        self.send_gathered(trunk);
         self.is_touched = false;
         Ok(self.is_open())
     }
 
-    pub fn close_with_connection(&mut self, link: &mut Link) {
+    pub fn close_with_connection(&mut self, trunk: &mut Trunk) {
         self.is_closing_quietly = true;
-        self.send_gathered(link);
+        self.send_gathered(trunk);
     }
 
     /// Ends the channel at once. What was complete has been sent on; what it holds is requeued.
-    pub fn abandon(mut self, link: &mut Link) {
-        self.detach(link);
-        self.into_deferred(link);
+    pub fn abandon(mut self, trunk: &mut Trunk) {
+        self.detach(trunk);
+        self.into_deferred(trunk);
     }
 
     /// Frames sent behind a close belong to the next channel with this number.
-    pub fn into_deferred(self, link: &mut Link) -> VecDeque<(Kind, Bytes)> {
-        link.happened(Happening::ChannelClosed(self.id.number));
-        link.deferred_bytes -=
+    pub fn into_deferred(self, trunk: &mut Trunk) -> VecDeque<(Kind, Bytes)> {
+        trunk.happened(Happening::ChannelClosed(self.id.number));
+        trunk.deferred_bytes -=
             self.deferred.iter().map(|(_, payload)| payload.len() + DEFERRED_OVERHEAD_BYTES).sum::<usize>();
         self.deferred
     }
@@ -202,38 +208,38 @@ impl Channel {
     }
 
     /// Sends what has gathered since the last flush.
-    fn send_gathered(&mut self, link: &mut Link) {
-        self.consuming.send_gathered(self.id, link);
-        self.publishing.send_gathered(self.id, link);
-        self.count_traffic(link);
+    fn send_gathered(&mut self, trunk: &mut Trunk) {
+        self.consuming.send_gathered(self.id, trunk);
+        self.publishing.send_gathered(self.id, trunk);
+        self.count_traffic(trunk);
     }
 
     #[inline]
-    fn handle(&mut self, kind: Kind, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<(), Failure> {
+    fn handle(&mut self, kind: Kind, payload: &[u8], trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Failure> {
         let outcome = match kind {
             _ if matches!(self.state, State::AwaitingCloseOk) => {
-                self.handle_while_closing(kind, payload, link);
+                self.handle_while_closing(kind, payload, trunk);
                 Ok(())
             }
-            Kind::Method => self.handle_method(payload, link, cx),
-            Kind::Header => self.publishing.header(self.id, payload, link, cx),
-            Kind::Body => self.publishing.body(self.id, payload, link, cx),
+            Kind::Method => self.handle_method(payload, trunk, cx),
+            Kind::Header => self.publishing.header(self.id, payload, trunk, cx),
+            Kind::Body => self.publishing.body(self.id, payload, trunk, cx),
             Kind::Heartbeat => Err(Code::UnexpectedFrame.because(format!("a heartbeat on channel {}", self.id.number))),
         };
         outcome
-            .or_else(|refusal| self.refuse(refusal, if kind == Kind::Method { id_of(payload) } else { PUBLISH }, link))
+            .or_else(|refusal| self.refuse(refusal, if kind == Kind::Method { id_of(payload) } else { PUBLISH }, trunk))
     }
 
-    fn handle_while_closing(&mut self, kind: Kind, payload: &[u8], link: &mut Link) {
+    fn handle_while_closing(&mut self, kind: Kind, payload: &[u8], trunk: &mut Trunk) {
         match Method::decode(payload).ok().filter(|_| kind == Kind::Method) {
-            Some(Method::ChannelCloseOk {}) => self.finish_closing(false, link),
-            Some(Method::ChannelClose { .. }) => self.finish_closing(true, link),
+            Some(Method::ChannelCloseOk {}) => self.finish_closing(false, trunk),
+            Some(Method::ChannelClose { .. }) => self.finish_closing(true, trunk),
             _ => {}
         }
     }
 
     #[inline]
-    fn handle_method(&mut self, payload: &[u8], link: &mut Link, cx: &Context<'_>) -> Result<(), Refusal> {
+    fn handle_method(&mut self, payload: &[u8], trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Refusal> {
         let method = Method::decode(payload)?;
         self.publishing.require_no_content_due()?;
         match method {
@@ -250,57 +256,57 @@ impl Channel {
                 self.consuming.settle(tag, false, if requeue { Verdict::Fail } else { Verdict::Reject })
             }
             _ => {
-                self.send_gathered(link);
-                let step = self.handle_request(method, link, cx)?;
-                self.take_step(step, Some(payload), link);
+                self.send_gathered(trunk);
+                let step = self.handle_request(method, trunk, cx)?;
+                self.take_step(step, Some(payload), trunk);
                 Ok(())
             }
         }
     }
 
-    fn take_step(&mut self, step: Step, payload: Option<&[u8]>, link: &mut Link) {
+    fn take_step(&mut self, step: Step, payload: Option<&[u8]>, trunk: &mut Trunk) {
         let method = || payload.map(Bytes::copy_from_slice);
         match step {
             Step::Done => {}
-            Step::Asked(then) => self.take_step(Step::AskedAll(1, then), payload, link),
+            Step::Asked(then) => self.take_step(Step::AskedAll(1, then), payload, trunk),
             Step::AskedAll(answers_left, then) => {
                 self.state = State::AwaitingAnswer { then, method: method().unwrap_or_default(), answers_left };
             }
             Step::AfterPublishes(queue) => {
                 self.state = State::AwaitingPublishes(queue);
-                method().into_iter().for_each(|method| self.try_again(method, link));
+                method().into_iter().for_each(|method| self.try_again(method, trunk));
             }
         }
     }
 
-    fn try_again(&mut self, method: Bytes, link: &mut Link) {
-        link.deferred_bytes += method.len() + DEFERRED_OVERHEAD_BYTES;
+    fn try_again(&mut self, method: Bytes, trunk: &mut Trunk) {
+        trunk.deferred_bytes += method.len() + DEFERRED_OVERHEAD_BYTES;
         self.deferred.push_front((Kind::Method, method));
     }
 
-    fn handle_request(&mut self, method: Method<'_>, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
+    fn handle_request(&mut self, method: Method<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Refusal> {
         let reply = match method {
             Method::ExchangeDeclare { .. }
             | Method::ExchangeDelete { .. }
             | Method::ExchangeBind { .. }
             | Method::ExchangeUnbind { .. }
             | Method::QueueBind { .. }
-            | Method::QueueUnbind { .. } => return self.change_topology(method, link, cx),
-            Method::QueueDeclare { .. } => return self.declare_queue(method, link, cx),
-            Method::QueuePurge { queue, no_wait, .. } => return self.purge(queue, no_wait, link, cx),
+            | Method::QueueUnbind { .. } => return self.change_topology(method, trunk, cx),
+            Method::QueueDeclare { .. } => return self.declare_queue(method, trunk, cx),
+            Method::QueuePurge { queue, no_wait, .. } => return self.purge(queue, no_wait, trunk, cx),
             Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {
-                let request = Request::Delete { if_unused, if_empty, by: link.principal.name.clone() };
-                return self.delete_queue(queue, request, no_wait, link, cx);
+                let request = Request::Delete { if_unused, if_empty, by: trunk.principal.name.clone() };
+                return self.delete_queue(queue, request, no_wait, trunk, cx);
             }
-            Method::BasicConsume { .. } => return self.consume(method, link, cx),
-            Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, link)),
-            Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link, cx),
-            Method::TxSelect {} => return self.select_transactions(link),
-            Method::TxCommit {} => return self.commit(link, cx),
-            Method::TxRollback {} => return self.roll_back(link),
-            Method::ChannelClose { .. } => return Ok(self.close(true, link)),
+            Method::BasicConsume { .. } => return self.consume(method, trunk, cx),
+            Method::BasicCancel { tag, no_wait } => return Ok(self.cancel(tag, no_wait, trunk)),
+            Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, trunk, cx),
+            Method::TxSelect {} => return self.select_transactions(trunk),
+            Method::TxCommit {} => return self.commit(trunk, cx),
+            Method::TxRollback {} => return self.roll_back(trunk),
+            Method::ChannelClose { .. } => return Ok(self.close(true, trunk)),
 
-            Method::BasicQos { prefetch_bytes: 0, prefetch, global } => return Ok(self.qos(prefetch, global, link)),
+            Method::BasicQos { prefetch_bytes: 0, prefetch, global } => return Ok(self.qos(prefetch, global, trunk)),
             Method::BasicRecover { requeue: true } | Method::BasicRecoverAsync { requeue: true } => {
                 self.consuming.recover();
                 matches!(method, Method::BasicRecover { .. }).then_some(Method::BasicRecoverOk {})
@@ -324,81 +330,81 @@ impl Channel {
             Method::ChannelOpen { .. } => return Err(Code::ChannelError.because("second 'channel.open' seen")),
             _ => return Err(Code::CommandInvalid.because("not a method that a client may send on a channel")),
         };
-        Ok(self.reply(reply, link))
+        Ok(self.reply(reply, trunk))
     }
 
-    fn reply(&self, reply: Option<Method<'_>>, link: &mut Link) -> Step {
-        reply.into_iter().for_each(|reply| link.send(self.id.number, reply));
+    fn reply(&self, reply: Option<Method<'_>>, trunk: &mut Trunk) -> Step {
+        reply.into_iter().for_each(|reply| trunk.send(self.id.number, reply));
         Step::Done
     }
 
     /// Asks a queue, once this channel's publishes to it have been stored.
-    fn ask(&self, queue: QueueId, request: Request, then: Then, link: &mut Link) -> Step {
-        if self.publishing.has_unstored_for(queue) {
+    fn ask(&self, queue: QueueId, request: Request, then: Then, trunk: &mut Trunk) -> Step {
+        if self.publishing.batches.has_unstored_for(queue) {
             return Step::AfterPublishes(Some(queue));
         }
-        link.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
+        trunk.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
         Step::Asked(then)
     }
 
-    fn ask_all(&self, queues: &BTreeSet<QueueId>, request: Request, link: &mut Link) {
-        link.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
+    fn ask_all(&self, queues: &BTreeSet<QueueId>, request: Request, trunk: &mut Trunk) {
+        trunk.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
             queue,
             from: self.id,
             request: request.clone(),
         }));
     }
 
-    fn propose(&self, change: Change, then: Then, link: &mut Link) -> Step {
-        let (command, user) = (Command::Change { vhost: link.vhost.clone(), change }, link.principal.name.clone());
-        link.outgoing.push(Outgoing::Metadata { from: self.id, command, user });
+    fn propose(&self, change: Change, then: Then, trunk: &mut Trunk) -> Step {
+        let (command, user) = (Command::Change { vhost: trunk.vhost.clone(), change }, trunk.principal.name.clone());
+        trunk.outgoing.push(Outgoing::Metadata { from: self.id, command, user });
         Step::Asked(then)
     }
 
     /// `close-ok` means that the channel's publishes and acks are stored, and what it held is back in its queues.
-    fn close(&mut self, is_answer: bool, link: &mut Link) -> Step {
-        self.send_gathered(link);
-        if !self.publishing.is_all_stored() {
+    fn close(&mut self, is_answer: bool, trunk: &mut Trunk) -> Step {
+        self.send_gathered(trunk);
+        if !self.publishing.batches.is_all_stored() {
             return Step::AfterPublishes(None);
         }
-        match self.detach(link) {
+        match self.detach(trunk) {
             0 => {
-                self.finish_closing(is_answer, link);
+                self.finish_closing(is_answer, trunk);
                 Step::Done
             }
             queues => Step::AskedAll(queues, Then::Detached { is_answer }),
         }
     }
 
-    fn finish_closing(&mut self, is_answer: bool, link: &mut Link) {
-        self.reply(is_answer.then_some(Method::ChannelCloseOk {}), link);
+    fn finish_closing(&mut self, is_answer: bool, trunk: &mut Trunk) {
+        self.reply(is_answer.then_some(Method::ChannelCloseOk {}), trunk);
         self.state = State::Closed;
     }
 
     /// Returns how many queues will answer.
-    fn detach(&mut self, link: &mut Link) -> usize {
-        self.send_gathered(link);
-        std::mem::take(&mut self.publishing).discard(link);
+    fn detach(&mut self, trunk: &mut Trunk) -> usize {
+        self.send_gathered(trunk);
+        std::mem::take(&mut self.publishing).discard(trunk);
         for id in self.consuming.consumers.keys().copied().collect::<Vec<_>>() {
-            self.announce_end_of(id, link);
+            self.announce_end_of(id, trunk);
         }
         let mut queues = std::mem::take(&mut self.consuming).queues();
         if let State::AwaitingAnswer { then: Then::Got { queue, .. }, .. } = self.state {
             queues.insert(queue);
         }
-        self.ask_all(&queues, Request::Detach, link);
+        self.ask_all(&queues, Request::Detach, trunk);
         queues.len()
     }
 
     #[cold]
-    fn refuse(&mut self, refusal: Refusal, (class, method): MethodId, link: &mut Link) -> Result<(), Failure> {
+    fn refuse(&mut self, refusal: Refusal, (class, method): MethodId, trunk: &mut Trunk) -> Result<(), Failure> {
         if refusal.code.ends_connection() {
             return Err(Failure { refusal, method: (class, method) });
         }
-        self.detach(link);
+        self.detach(trunk);
         let text = reply_text(&refusal);
         tracing::warn!("closing channel {}: {text:?}", self.id.number);
-        link.send(
+        trunk.send(
             self.id.number,
             Method::ChannelClose { code: refusal.code as u16, text: text.as_bytes(), class, method },
         );

@@ -11,8 +11,8 @@ use leveret_broker::{Code, Name, Refusal, Resource};
 
 use super::consuming::timeout_of;
 use super::{Channel, Step, Then};
-use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::trunk::Trunk;
 use crate::{Context, Outgoing, ReplyAddress};
 
 pub fn random_name(prefix: &str, cx: &Context<'_>) -> String {
@@ -42,27 +42,27 @@ impl Channel {
         &self,
         permission: Permission,
         name: &[u8],
-        link: &Link,
+        trunk: &Trunk,
         cx: &Context<'a>,
     ) -> Result<&'a Arc<QueueDefinition>, Refusal> {
-        link.principal.check_queue(link.vhost(cx)?, permission, &self.queue_name(name)?)?;
-        self.existing_queue(name, link, cx)
+        trunk.principal.check_queue(trunk.vhost(cx)?, permission, &self.queue_name(name)?)?;
+        self.existing_queue(name, trunk, cx)
     }
 
     fn existing_queue<'a>(
         &self,
         name: &[u8],
-        link: &Link,
+        trunk: &Trunk,
         cx: &Context<'a>,
     ) -> Result<&'a Arc<QueueDefinition>, Refusal> {
-        let queue = link.vhost(cx)?.queue(&self.queue_name(name)?)?;
-        queue.check_access(&link.vhost, link.connection).map(|()| queue)
+        let queue = trunk.vhost(cx)?.queue(&self.queue_name(name)?)?;
+        queue.check_access(&trunk.vhost, trunk.connection).map(|()| queue)
     }
 
     pub(super) fn declare_queue(
         &mut self,
         method: Method<'_>,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
         let Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments, .. } = method
@@ -70,35 +70,35 @@ impl Channel {
             return Ok(Step::Done);
         };
         if let Some(at) = ReplyAddress::decode(queue) {
-            link.outgoing.push(Outgoing::FindRequester { at, from: self.id });
+            trunk.outgoing.push(Outgoing::FindRequester { at, from: self.id });
             return Ok(Step::Asked(Then::RequesterSought { name: name_from(queue)?, no_wait }));
         }
         if queue == ReplyAddress::PSEUDO_QUEUE {
             return Ok(
-                self.reply((!no_wait).then_some(Method::QueueDeclareOk { queue, messages: 0, consumers: 1 }), link)
+                self.reply((!no_wait).then_some(Method::QueueDeclareOk { queue, messages: 0, consumers: 1 }), trunk)
             );
         }
         if passive {
-            let queue = self.existing_queue(queue, link, cx)?;
+            let queue = self.existing_queue(queue, trunk, cx)?;
             return Ok(self.ask(
                 queue.id,
                 Request::Count,
                 Then::QueueDeclared { name: queue.name.clone(), no_wait },
-                link,
+                trunk,
             ));
         }
         let given = name_from(queue)?;
-        Resource::queue(&link.vhost, &given).require_unreserved_name()?;
+        Resource::queue(&trunk.vhost, &given).require_unreserved_name()?;
         let name: Name = if given.is_empty() { random_name("amq.gen-", cx).into() } else { given };
-        let (owner, arguments) = (exclusive.then_some(link.connection), Bytes::copy_from_slice(arguments.as_bytes()));
-        let plain = QueueDefinition::durable(name.clone(), link.settings.default_queue_kind);
+        let (owner, arguments) = (exclusive.then_some(trunk.connection), Bytes::copy_from_slice(arguments.as_bytes()));
+        let plain = QueueDefinition::durable(name.clone(), trunk.settings.default_queue_kind);
         let asked = QueueDefinition { durable, auto_delete, owner, arguments, ..plain };
         let then = Then::QueueDeclared { name, no_wait };
-        Ok(match link.vhost(cx)?.declaration(&link.principal, asked)? {
-            Declaration::Existing(queue) => self.ask(queue.id, Request::Count, then, link),
+        Ok(match trunk.vhost(cx)?.declaration(&trunk.principal, asked)? {
+            Declaration::Existing(queue) => self.ask(queue.id, Request::Count, then, trunk),
             Declaration::New(queue) => {
-                link.has_exclusive_queues |= exclusive;
-                self.propose(Change::DeclareQueue(queue), then, link)
+                trunk.has_exclusive_queues |= exclusive;
+                self.propose(Change::DeclareQueue(queue), then, trunk)
             }
         })
     }
@@ -107,26 +107,26 @@ impl Channel {
         &mut self,
         queue: &[u8],
         no_wait: bool,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
         let queue =
-            self.permitted_queue(Permission::Read, queue, link, cx)?.id_unless_stream(&link.vhost, "queue.purge")?;
-        Ok(self.ask(queue, Request::Purge, Then::Purged { no_wait }, link))
+            self.permitted_queue(Permission::Read, queue, trunk, cx)?.id_unless_stream(&trunk.vhost, "queue.purge")?;
+        Ok(self.ask(queue, Request::Purge, Then::Purged { no_wait }, trunk))
     }
 
     pub(super) fn get(
         &mut self,
         queue: &[u8],
         no_ack: bool,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let definition = self.permitted_queue(Permission::Read, queue, link, cx)?;
-        definition.refuse_if_hidden(&link.vhost)?;
+        let definition = self.permitted_queue(Permission::Read, queue, trunk, cx)?;
+        definition.refuse_if_hidden(&trunk.vhost)?;
         let (queue, timeout) =
-            (definition.id_unless_stream(&link.vhost, "basic.get")?, (!no_ack).then(|| timeout_of(definition, link)));
-        Ok(self.ask(queue, Request::Get, Then::Got { queue, timeout }, link))
+            (definition.id_unless_stream(&trunk.vhost, "basic.get")?, (!no_ack).then(|| timeout_of(definition, trunk)));
+        Ok(self.ask(queue, Request::Get, Then::Got { queue, timeout }, trunk))
     }
 
     pub(super) fn delete_queue(
@@ -134,16 +134,16 @@ impl Channel {
         queue: &[u8],
         request: Request,
         no_wait: bool,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let (vhost, name) = (link.vhost(cx)?, self.queue_name(queue)?);
-        link.principal.check_queue(vhost, Permission::Configure, &name)?;
+        let (vhost, name) = (trunk.vhost(cx)?, self.queue_name(queue)?);
+        trunk.principal.check_queue(vhost, Permission::Configure, &name)?;
         let Ok(queue) = vhost.queue(&name) else {
-            return Ok(self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: 0 }), link));
+            return Ok(self.reply((!no_wait).then_some(Method::QueueDeleteOk { messages: 0 }), trunk));
         };
-        queue.check_access(&link.vhost, link.connection)?;
-        queue.refuse_if_hidden(&link.vhost)?;
-        Ok(self.ask(queue.id, request, Then::Deleted { no_wait }, link))
+        queue.check_access(&trunk.vhost, trunk.connection)?;
+        queue.refuse_if_hidden(&trunk.vhost)?;
+        Ok(self.ask(queue.id, request, Then::Deleted { no_wait }, trunk))
     }
 }

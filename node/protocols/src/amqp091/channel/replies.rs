@@ -7,8 +7,8 @@ use leveret_broker::{Code, Refusal};
 use super::delivering::put_content;
 use super::publishing::Publishing;
 use super::{Channel, Step};
-use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::trunk::Trunk;
 use crate::{Context, Outgoing, ReplyAddress};
 
 /// A channel's consumer of direct replies.
@@ -20,8 +20,8 @@ pub struct Requester {
 }
 
 impl Publishing {
-    pub fn stop_taking_replies(&mut self, link: &mut Link) {
-        link.outgoing.extend(self.requester.take().map(|requester| Outgoing::TakeReplies(requester.address, false)));
+    pub fn stop_taking_replies(&mut self, trunk: &mut Trunk) {
+        trunk.outgoing.extend(self.requester.take().map(|requester| Outgoing::TakeReplies(requester.address, false)));
     }
 }
 
@@ -31,7 +31,7 @@ impl Channel {
         tag: Bytes,
         no_ack: bool,
         no_wait: bool,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
         if self.publishing.requester.is_some() {
@@ -41,23 +41,24 @@ impl Channel {
             return Err(Code::PreconditionFailed.because("reply consumer cannot acknowledge"));
         }
         let address = ReplyAddress { node: cx.origin.node, channel: self.id, secret: (cx.origin.random)() };
-        link.outgoing.push(Outgoing::TakeReplies(address, true));
-        let step = self.reply((!no_wait).then_some(Method::BasicConsumeOk { tag: &tag }), link);
+        trunk.outgoing.push(Outgoing::TakeReplies(address, true));
+        let step = self.reply((!no_wait).then_some(Method::BasicConsumeOk { tag: &tag }), trunk);
         self.publishing.requester = Some(Requester { tag, address, name: address.encode() });
         Ok(step)
     }
 
-    pub(super) fn deliver_reply(&mut self, block: &MessageBlock, link: &mut Link) {
+    pub(super) fn deliver_reply(&mut self, block: &MessageBlock, trunk: &mut Trunk) {
         let Some(requester) = &self.publishing.requester else { return };
-        if !link.has_room_for_direct_reply() {
+        if !trunk.has_room_for_direct_reply() {
             return tracing::warn!("a direct reply is dropped, because the client does not read");
         }
-        let (message, output_before) = (Message::stored(block.items().next().unwrap_or_default()), link.output.len());
+        let (mut room, output_before) = (Vec::new(), trunk.output.len());
+        let message = Message::stored(block.items().next().unwrap_or_default()).as_amqp_0_9_1(&mut room);
         self.consuming.last_tag += 1;
         let (tag, exchange, key) = (self.consuming.last_tag, message.exchange, message.routing_key);
         let consumer_tag = &requester.tag;
-        link.send(self.id.number, Method::BasicDeliver { consumer_tag, tag, redelivered: false, exchange, key });
-        put_content(link, self.id.number, message, None, &block.bytes);
-        link.delivery_bytes += link.output.len() - output_before;
+        trunk.send(self.id.number, Method::BasicDeliver { consumer_tag, tag, redelivered: false, exchange, key });
+        put_content(trunk, self.id.number, message, None, &block.bytes);
+        trunk.delivery_bytes += trunk.output.len() - output_before;
     }
 }

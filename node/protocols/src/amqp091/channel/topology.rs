@@ -8,18 +8,18 @@ use leveret_broker::{Code, Name, Refusal};
 use super::queues::name_from;
 use super::{Channel, Step, Then};
 use crate::Context;
-use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::trunk::Trunk;
 
 impl Channel {
     pub(super) fn change_topology(
         &mut self,
         method: Method<'_>,
-        link: &mut Link,
+        trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Refusal> {
-        let vhost = link.vhost(cx)?;
-        let by = &link.principal;
+        let vhost = trunk.vhost(cx)?;
+        let by = &trunk.principal;
         let (bind, unbind) = (|binding| vhost.to_bind(by, binding), |binding| vhost.to_unbind(by, binding));
         let (change, reply, no_wait) = match method {
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
@@ -55,8 +55,8 @@ impl Channel {
         };
         let reply = (!no_wait).then_some(reply);
         Ok(match change {
-            Some(change) => self.propose(change, Then::Reply(reply), link),
-            None => self.reply(reply, link),
+            Some(change) => self.propose(change, Then::Reply(reply), trunk),
+            None => self.reply(reply, trunk),
         })
     }
 

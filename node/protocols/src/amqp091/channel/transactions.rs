@@ -10,8 +10,8 @@ use leveret_broker::metadata::QueueDefinition;
 use leveret_broker::{Code, Refusal};
 
 use super::{Channel, Step};
-use crate::amqp091::link::Link;
 use crate::amqp091::method::Method;
+use crate::trunk::Trunk;
 use crate::{Context, ReplyAddress};
 
 /// A message that has been routed, and waits for the commit.
@@ -37,8 +37,8 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub fn discard(&mut self, link: &mut Link) {
-        link.partial_bytes -= self.messages.drain(..).map(|message| message.bytes()).sum::<usize>();
+    pub fn discard(&mut self, trunk: &mut Trunk) {
+        trunk.partial_bytes -= self.messages.drain(..).map(|message| message.bytes()).sum::<usize>();
     }
 }
 
@@ -47,46 +47,46 @@ fn not_transactional() -> Refusal {
 }
 
 impl Channel {
-    pub(super) fn select_transactions(&mut self, link: &mut Link) -> Result<Step, Refusal> {
+    pub(super) fn select_transactions(&mut self, trunk: &mut Trunk) -> Result<Step, Refusal> {
         if self.publishing.has_confirms() {
             return Err(Code::PreconditionFailed.because("cannot switch from confirm to tx mode"));
         }
-        if !self.publishing.is_all_stored() {
+        if !self.publishing.batches.is_all_stored() {
             return Ok(Step::AfterPublishes(None));
         }
         self.publishing.transaction.get_or_insert_default();
         self.consuming.uncommitted.get_or_insert_default();
-        Ok(self.reply(Some(Method::TxSelectOk {}), link))
+        Ok(self.reply(Some(Method::TxSelectOk {}), trunk))
     }
 
     /// It is tried again, sending as much as the connection has credit for, until all is stored.
-    pub(super) fn commit(&mut self, link: &mut Link, cx: &Context<'_>) -> Result<Step, Refusal> {
+    pub(super) fn commit(&mut self, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Refusal> {
         while let Some(message) =
             self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.messages.pop_front()
         {
-            link.partial_bytes -= message.bytes();
-            self.publishing.send_committed(message, self.id, link, cx)?;
-            if !link.has_publish_credit() || !link.has_room_to_reply() {
-                self.send_gathered(link);
+            trunk.partial_bytes -= message.bytes();
+            self.publishing.send_committed(message, self.id, trunk, cx)?;
+            if !trunk.has_publish_credit() || !trunk.has_room_to_reply() {
+                self.send_gathered(trunk);
                 return Ok(Step::AfterPublishes(None));
             }
         }
-        self.send_gathered(link);
-        if !self.publishing.is_all_stored() {
+        self.send_gathered(trunk);
+        if !self.publishing.batches.is_all_stored() {
             return Ok(Step::AfterPublishes(None));
         }
         if self.publishing.transaction.as_ref().is_some_and(|transaction| transaction.has_failed) {
             return Err(Code::PreconditionFailed.because("partial tx completion"));
         }
         self.consuming.commit();
-        Ok(self.reply(Some(Method::TxCommitOk {}), link))
+        Ok(self.reply(Some(Method::TxCommitOk {}), trunk))
     }
 
-    pub(super) fn roll_back(&mut self, link: &mut Link) -> Result<Step, Refusal> {
-        self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.discard(link);
+    pub(super) fn roll_back(&mut self, trunk: &mut Trunk) -> Result<Step, Refusal> {
+        self.publishing.transaction.as_mut().ok_or_else(not_transactional)?.discard(trunk);
         self.consuming.roll_back();
-        link.next_timeout =
-            link.next_timeout.into_iter().chain(self.consuming.unacked.first_deadline().map(|it| it.at)).min();
-        Ok(self.reply(Some(Method::TxRollbackOk {}), link))
+        trunk.next_timeout =
+            trunk.next_timeout.into_iter().chain(self.consuming.unacked.first_deadline().map(|it| it.at)).min();
+        Ok(self.reply(Some(Method::TxRollbackOk {}), trunk))
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use leveret_broker::message::Message;
 
 use super::frame::{self, Frame, Kind, PROTOCOL_HEADER, Parsed};
-use super::heartbeat::{Beat, Heartbeat};
 use super::method::{Method, MethodId, id_of};
 use crate::Output;
+use crate::heartbeat::{Beat, Heartbeat};
 use content::{Content, Envelope};
 pub use opening::{Greeting, Login};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use leveret_broker::message::{TableBuilder, Value};
 
 use super::{Broken, Client, State};
-use crate::amqp091::Mechanism;
-use crate::amqp091::heartbeat::Heartbeat;
+use crate::Mechanism;
 use crate::amqp091::method::Method;
+use crate::heartbeat::Heartbeat;
 
 pub const USUAL_FRAME_MAX: u32 = 128 << 10;
 const MIN_FRAME_MAX: u32 = 4096;

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use leveret_broker::access::Backend;
-use leveret_broker::metadata::QueueKind;
+use leveret_broker::metadata::{Metadata, QueueKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mechanism {
+    #[default]
     Plain,
     AmqPlain,
     Anonymous,
@@ -44,6 +45,23 @@ pub struct Settings {
     pub consumer_timeout: Duration,
     /// Unless the vhost has one.
     pub default_queue_kind: QueueKind,
+}
+
+impl Settings {
+    /// What the node says of itself. Clients choose their behaviour by the first two, so those name the level of
+    /// compatibility.
+    pub(crate) fn announced<'a>(&'a self, metadata: &'a Metadata) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let own = [
+            ("product", "RabbitMQ"),
+            ("version", "4.2.5"),
+            ("cluster_name", metadata.cluster_name(self.cluster_name.as_deref())),
+            ("platform", "Leveret"),
+            ("leveret_version", env!("CARGO_PKG_VERSION")),
+            ("information", "Leveret, a broker for RabbitMQ's clients. Licensed under MIT or Apache-2.0."),
+        ];
+        let configured = || self.server_properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        own.into_iter().filter(move |(name, _)| configured().all(|(other, _)| other != *name)).chain(configured())
+    }
 }
 
 /// RabbitMQ's defaults.

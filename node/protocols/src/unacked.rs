@@ -1,4 +1,4 @@
-//! A channel's unacknowledged deliveries, as runs of consecutive tags for consecutive messages.
+//! Unacknowledged deliveries, as runs of consecutive tags for consecutive messages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -51,6 +51,8 @@ pub fn for_server(
             initial_frame_max: config.initial_frame_max,
             frame_max: config.frame_max,
             channel_max: config.channel_max,
+            stream_frame_max: config.stream.frame_max,
+            stream_heartbeat_seconds: config.stream.heartbeat_seconds,
             max_message_bytes: config.max_message_size,
             max_consumers_per_channel: config.consumer_max_per_channel,
             consumer_timeout: config.consumer_timeout,

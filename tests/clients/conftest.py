@@ -16,6 +16,7 @@ from harness.client import confirming, connected, declare, unique
 from harness.cluster import Cluster
 from harness.disk import LoopDisk
 from harness.node import Node
+from harness.rabbitmq import RabbitMQ
 from harness.site import Site, site_on
 from harness.standby import Sites
 from harness.wire import Wire
@@ -231,3 +232,15 @@ def far(shared_node: Node) -> Iterator[Site]:
     """For their other end."""
     with site_on(shared_node) as site:
         yield site
+
+
+@pytest.fixture(scope="session", params=["leveret", pytest.param("rabbitmq", marks=pytest.mark.slow)])
+def stream_broker(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Node | RabbitMQ]:
+    """Runs the test on the shared node, and among the slow tests on RabbitMQ 4.2 too."""
+    if request.param == "leveret":
+        yield request.getfixturevalue("shared_node")
+    else:
+        with RabbitMQ(tmp_path_factory.mktemp("streams") / "rabbitmq", from_conda=True, streams=True) as broker:
+            yield broker

@@ -68,6 +68,7 @@ def test_the_binary_answers_to_rabbitmqs_names(shared_node, tmp_path):
         ("rabbitmqctl", "list_users"),
         ("rabbitmq-diagnostics", "check_running"),
         ("rabbitmq-queues", "check_if_node_is_quorum_critical"),
+        ("rabbitmq-streams", "list_stream_connections"),
         ("rabbitmq-upgrade", "await_online_quorum_plus_one"),
         ("rabbitmq-plugins", "list"),
     ]:

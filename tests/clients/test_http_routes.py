@@ -7,6 +7,7 @@ import pytest
 from harness.api import Api, escaped
 from harness.client import connected, eventually
 from harness.node import REPOSITORY, Node
+from harness.stream_wire import StreamWire
 
 # Each user's tags, and its permissions in vhost `v`.
 USERS = {
@@ -41,6 +42,7 @@ STATIC = """[{rabbitmq_shovel, [{shovels, [{x, [
     {source, [{uris, ["amqp://"]}, {queue, <<"x">>}]}, {destination, [{uris, ["amqp://"]}]}]}]}]}]."""
 LEADERS = "/health/checks/quorum-queues-without-elected-leaders"
 BINDING = "/bindings/{vhost}/e/{source}/{destination_type}/{destination}"
+ONE_STREAM, ONE_CLIENT = "/stream/{vhost}/{name}", "/stream/connections/{vhost}/{connection}"
 # Who may, the method, the paths, and a body.
 TABLE = [
     (ALL, "GET", "/overview /whoami /extensions /feature-flags /cluster-name /vhosts", None),
@@ -70,6 +72,13 @@ TABLE = [
     (PERMITTED, "POST", f"/queues/{{vhost}}/{{name}}/move-back {BINDING}", {}),
     (PERMITTED, "DELETE", "/exchanges/{vhost}/{name} /queues/{vhost}/{name} /queues/{vhost}/{name}/contents", None),
     (PERMITTED, "DELETE", f"{BINDING}/{{key}}", None),
+    (ALL, "GET", "/stream/connections /stream/publishers /stream/consumers", None),
+    (MEMBERS, "GET", "/stream/connections/{vhost} /stream/publishers/{vhost} /stream/consumers/{vhost}", None),
+    (MEMBERS, "GET", f"/stream/publishers/{{vhost}}/{{name}} {ONE_STREAM}/tracking {ONE_STREAM}/status", None),
+    (PERMITTED, "PUT", f"{ONE_STREAM}/tracking", {"reference": "app", "offset": 0}),
+    *((PERMITTED, method, "/stream/super-streams/{vhost}/{name}", {"partitions": 1}) for method in ["PUT", "DELETE"]),
+    (LOCAL_MONITORS, "GET", f"{ONE_CLIENT} {ONE_CLIENT}/publishers {ONE_CLIENT}/consumers", None),
+    (ADMINS, "DELETE", ONE_CLIENT, None),
     (POLICYMAKERS, "GET", "/parameters /parameters/{component} /global-parameters /global-parameters/{name}", None),
     (POLICYMAKERS, "PUT", "/global-parameters/{name}", {"value": 1}),
     (POLICYMAKERS, "DELETE", "/global-parameters/{name}", None),
@@ -140,7 +149,10 @@ FURNITURE = {
     ],
     "policies": [X | POLICY, X | {"name": "f", "pattern": "^amq.match$", "definition": {"federation-upstream": "x"}}],
     "exchanges": [X | {"type": "topic"}],
-    "queues": [X | {"durable": True, "arguments": {"x-queue-type": "quorum"}}],
+    "queues": [
+        X | {"durable": True, "arguments": {"x-queue-type": "quorum"}},
+        X | {"name": "s", "durable": True, "arguments": {"x-queue-type": "stream"}},
+    ],
     "bindings": [{"vhost": "v", "source": "x", "destination": "x", "destination_type": "queue", "routing_key": "x"}],
 }
 
@@ -171,6 +183,7 @@ def filled(node, path, connection):
     names |= {"operation": "rehearse"} if path.startswith("/standby") else {}
     names |= {"connection": connection, "channel": f"{connection} (1)"}
     names |= {"name": "max-connections"} if "-limits" in path else {"name": "khepri_db"} if "flags" in path else {}
+    names |= {"name": "s"} if path.startswith("/stream") else {}
     return re.sub(r"\{(\w+)\}", lambda found: escaped(names.get(found[1], "x")), path)[1:]
 
 
@@ -187,7 +200,16 @@ def test_a_route_serves_those_who_may_and_no_one_else(node, allowed, method, pat
 
     statuses = {}
     for user, caller in callers.items():
-        if "{connection}" in path or "{channel}" in path:
+        if path.startswith(ONE_CLIENT):
+            with StreamWire(node.stream_port()) as wire:
+                wire.log_in("x", "x")
+                wire.open("v")
+                name = f"127.0.0.1:{wire.socket.getsockname()[1]} -> 127.0.0.1:{node.stream_port()}"
+                statuses[user] = status_for(caller, name)
+        elif "super-streams" in path:
+            callers["admin"].request("DELETE" if method == "PUT" else "PUT", filled(node, path, ""), body)
+            statuses[user] = status_for(caller)
+        elif "{connection}" in path or "{channel}" in path:
             with connected(node.url("x", "x", "v")) as connection:
                 connection.channel()
                 newest = max(admin.get("connections"), key=lambda it: it["connected_at"])

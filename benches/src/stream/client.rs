@@ -76,7 +76,8 @@ impl Client {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(patience))?;
-        let mut client = Self { socket, input: vec![0; READ_BYTES], unread: 0..0, product: String::new(), frame_max: 0 };
+        let mut client =
+            Self { socket, input: vec![0; READ_BYTES], unread: 0..0, product: String::new(), frame_max: 0 };
         let mut fields = client.call(PEER_PROPERTIES, &[NO_PAIRS]).context("is this the port for streams?")?;
         let pairs = (0..fields.number::<4>()?).map(|_| Ok((fields.text()?, fields.text()?)));
         let properties: std::collections::BTreeMap<_, _> = pairs.collect::<Result<_>>()?;

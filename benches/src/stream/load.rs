@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 
 use super::Options;
-use super::client::{CONFIRM, CREDIT, Client, DECLARE_PUBLISHER, DELIVER, Fields, NO_PAIRS, PUBLISH, SUBSCRIBE, frame, text};
+use super::client::{
+    CONFIRM, CREDIT, Client, DECLARE_PUBLISHER, DELIVER, Fields, NO_PAIRS, PUBLISH, SUBSCRIBE, frame, text,
+};
 
 const DATA_SECTION: [u8; 4] = [0x00, 0x53, 0x75, 0xb0];
 /// In a message, after the section's descriptor and length.

@@ -48,6 +48,7 @@ fn measure(uri: &Uri, options: &Options, streams: &[String], stop: &AtomicBool) 
         lanes.into_iter().try_for_each(|(client, _)| client.close()).map(|()| phase)
     };
     let publish = timed(1, |load, client, stream| load.publish(client, stream)).context("while publishing")?;
-    let replay = timed(options.readers, |load, client, stream| load.replay(client, stream)).context("while replaying")?;
+    let replay =
+        timed(options.readers, |load, client, stream| load.replay(client, stream)).context("while replaying")?;
     Ok((publish, replay))
 }

@@ -46,7 +46,9 @@ impl Report {
         }
         let text = match as_json {
             true => serde_json::to_string_pretty(self)? + "\n",
-            false => format!("{} at {}, bodies of {}\n\n{table}", self.product, self.address, format_bytes(self.body_bytes)),
+            false => {
+                format!("{} at {}, bodies of {}\n\n{table}", self.product, self.address, format_bytes(self.body_bytes))
+            }
         };
         std::io::stdout().write_all(text.as_bytes()).context("cannot print the result")
     }

@@ -12,6 +12,8 @@ pub struct Arrival {
     pub tls: Option<Box<TlsDetails>>,
     /// The name of a connection that a link has made inside the node, with no socket.
     pub direct: Option<String>,
+    /// It has come to a listener of the stream protocol.
+    pub is_for_streams: bool,
 }
 
 /// In the words that RabbitMQ's listings use.
@@ -36,7 +38,7 @@ pub struct ClientCertificate {
 
 impl Arrival {
     pub fn plain(peer: SocketAddr, local: SocketAddr) -> Self {
-        Self { peer, local, tls: None, direct: None }
+        Self { peer, local, tls: None, direct: None, is_for_streams: false }
     }
 
     /// The connection's name in listings and events.

@@ -4,6 +4,7 @@ use leveret_broker::Name;
 use leveret_broker::metadata::QueueId;
 
 use crate::dialect::Stop;
+use crate::stream::StreamUse;
 use crate::trunk::Phase;
 use crate::{Arrival, ChannelDescription, ConnectionDescription, ConnectionState, Headcount, Protocol, Session, Usage};
 
@@ -80,6 +81,10 @@ impl Session {
     /// `now_ms` is by the clock of [`Context::now`](crate::Context::now).
     pub fn describe_channels(&self, now_ms: u64) -> Vec<ChannelDescription> {
         self.dialect.channels(now_ms)
+    }
+
+    pub fn stream_use(&self) -> StreamUse {
+        self.dialect.stream_use()
     }
 
     pub fn headcount(&self) -> Headcount {

@@ -3,6 +3,7 @@
 use leveret_broker::queue::{ChannelId, Notice};
 use leveret_broker::{Code, Refusal};
 
+use crate::stream::StreamUse;
 use crate::trunk::{Phase, Trunk};
 use crate::{ChannelDescription, ConsumerDescription, Context, Headcount, Protocol};
 
@@ -55,6 +56,10 @@ pub trait Dialect {
     fn consumers(&self) -> Vec<ConsumerDescription>;
 
     fn channels(&self, now_ms: u64) -> Vec<ChannelDescription>;
+
+    fn stream_use(&self) -> StreamUse {
+        StreamUse::default()
+    }
 
     /// Without the connection itself.
     fn headcount(&self) -> Headcount;

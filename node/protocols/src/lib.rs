@@ -15,6 +15,7 @@ mod output;
 mod reply_address;
 mod session;
 mod settings;
+pub mod stream;
 mod trunk;
 mod unacked;
 mod usage;
@@ -74,6 +75,11 @@ pub enum Outgoing {
     /// Answered like a count, with one consumer if the requester is still there.
     FindRequester {
         at: ReplyAddress,
+        from: ChannelId,
+    },
+    /// Answered with the nodes that have a stream.
+    FindReplicas {
+        queue: QueueId,
         from: ChannelId,
     },
     /// A token, whose verdict the session must be given.

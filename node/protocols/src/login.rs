@@ -21,7 +21,11 @@ pub struct Credentials {
     pub expires_at: Option<Duration>,
 }
 
-fn credentials<'a>(mechanism: Mechanism, response: &'a [u8], settings: &'a Settings) -> Option<(&'a [u8], &'a [u8])> {
+pub fn credentials<'a>(
+    mechanism: Mechanism,
+    response: &'a [u8],
+    settings: &'a Settings,
+) -> Option<(&'a [u8], &'a [u8])> {
     match mechanism {
         Mechanism::Plain => {
             let mut parts = response.splitn(3, |byte| *byte == 0);

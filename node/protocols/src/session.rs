@@ -32,6 +32,10 @@ impl Session {
         Self { awaits_header: true, ..Self::speaking(Box::<amqp091::Connection>::default(), trunk) }
     }
 
+    pub fn for_streams(settings: Arc<Settings>, connection: u64, arrival: Arrival, now: Duration) -> Self {
+        Self::speaking(Box::<crate::stream::Connection>::default(), Trunk::new(settings, connection, arrival, now))
+    }
+
     pub(crate) fn speaking(dialect: Box<dyn Dialect>, trunk: Trunk) -> Self {
         let (unread, stop) = (Vec::new(), Stop::Needs(1));
         Self { trunk, dialect, awaits_header: false, unread, stop, has_input_ended: false, has_timed_out: false }

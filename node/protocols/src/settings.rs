@@ -40,6 +40,9 @@ pub struct Settings {
     pub initial_frame_max: u32,
     pub frame_max: u32,
     pub channel_max: u16,
+    /// What stream clients are offered. Zero is no limit, and no heartbeats.
+    pub stream_frame_max: u32,
+    pub stream_heartbeat_seconds: u16,
     pub max_message_bytes: usize,
     pub max_consumers_per_channel: Option<usize>,
     pub consumer_timeout: Duration,
@@ -79,6 +82,8 @@ impl Default for Settings {
             initial_frame_max: 8192,
             frame_max: 131_072,
             channel_max: 2047,
+            stream_frame_max: 1 << 20,
+            stream_heartbeat_seconds: 60,
             max_message_bytes: 16 << 20,
             max_consumers_per_channel: None,
             consumer_timeout: Duration::from_secs(30 * 60),

@@ -81,6 +81,8 @@ pub struct Trunk {
     pub has_exclusive_queues: bool,
     pub unstored_bytes: usize,
     pub deferred_bytes: usize,
+    /// The next frame must wait until the node has answered an earlier one.
+    pub awaits_answer: bool,
     /// In messages whose last frame is still to come, or whose transaction is not committed.
     pub partial_bytes: usize,
     /// Put into the output since it was last empty.
@@ -120,6 +122,7 @@ impl Trunk {
             has_exclusive_queues: false,
             unstored_bytes: 0,
             deferred_bytes: 0,
+            awaits_answer: false,
             partial_bytes: 0,
             delivery_bytes: 0,
             input_ahead_bytes: 0,
@@ -144,6 +147,7 @@ impl Trunk {
     pub fn waits_for_node(&self) -> bool {
         self.unstored_bytes >= PUBLISH_CREDIT_BYTES
             || self.deferred_bytes >= MAX_DEFERRED_BYTES
+            || self.awaits_answer
             || self.phase == Phase::Opening && self.credentials.awaits_verdict
     }
 

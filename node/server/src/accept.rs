@@ -30,7 +30,8 @@ pub fn start(shard: &Rc<Shard>, listeners: Vec<ClientListener>) {
     }
 }
 
-async fn accept(shard: &Rc<Shard>, ClientListener { mut listener, doorway }: ClientListener, serial: &Cell<u64>) {
+async fn accept(shard: &Rc<Shard>, listener: ClientListener, serial: &Cell<u64>) {
+    let ClientListener { mut listener, doorway, is_for_streams } = listener;
     let node = &shard.node;
     let load = |shard: &usize| node.connections[*shard].load(Ordering::Relaxed);
     loop {
@@ -47,7 +48,8 @@ async fn accept(shard: &Rc<Shard>, ClientListener { mut listener, doorway }: Cli
                 node.connections[chosen].fetch_add(1, Ordering::Relaxed);
                 let id = serial.replace(serial.get() + 1) * node.shards() as u64 + chosen as u64;
                 let local = socket.local_address().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-                let (arrival, doorway) = (Box::new(Arrival::plain(peer, local)), doorway.clone());
+                let (arrival, doorway) =
+                    (Box::new(Arrival { is_for_streams, ..Arrival::plain(peer, local) }), doorway.clone());
                 shard.send(chosen, Letter::Connection { id, socket, arrival, doorway });
                 shard.post();
             }

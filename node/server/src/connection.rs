@@ -103,8 +103,9 @@ async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arr
         return;
     }
     let inbox = Rc::<Inbox<ToConnection>>::default();
+    let new_session = if arrival.is_for_streams { Session::for_streams } else { Session::new };
     let connection = Rc::new(RefCell::new(Connection {
-        session: Session::new(shard.node.amqp.clone(), id, arrival, seam::now().0),
+        session: new_session(shard.node.amqp.clone(), id, arrival, seam::now().0),
         id,
         socket,
         inbox: inbox.clone(),
@@ -130,6 +131,7 @@ impl Connection {
             description: self.session.describe(shard.alarms.in_force.get().is_some()),
             flow: self.meter.read(shard.clock_ms()),
             channels: if with_channels { self.session.describe_channels(shard.clock_ms()) } else { Vec::new() },
+            stream_use: if with_channels { self.session.stream_use() } else { Default::default() },
         }
     }
 
@@ -218,6 +220,7 @@ impl Connection {
                     let (asker, command) = (Asker::Channel(from), Box::new(command));
                     shard.send(FIRST_SHARD, Letter::Metadata { asker, command, user });
                 }
+                Outgoing::FindReplicas { queue, from } => crate::whereabouts::find_replicas(shard, queue, from),
                 Outgoing::Verify(token) => verify(shard, self.id, &token),
                 Outgoing::Happened(happening) => happenings.push(happening),
                 Outgoing::TakeReplies(address, takes_them) => shard.requesters.set(address, takes_them),

@@ -12,7 +12,7 @@ use leveret_broker::{Name, Refusal, Unreadable};
 use leveret_engine::StoreError;
 use leveret_engine::peer::Hello;
 use leveret_engine::seam::{self, Doorbell, Listener, Mailbox, Socket};
-use leveret_protocols::{Arrival};
+use leveret_protocols::Arrival;
 use rpds::RedBlackTreeMapSync;
 
 use crate::alarms::Alarm;

@@ -73,11 +73,7 @@ impl Queue {
         let active = self.consumers.active().map(|(channel, id)| {
             (self.visits.get(&channel.visit).map(|sender| sender.node), ChannelId { visit: DIRECT, ..channel }, id)
         });
-        Figures { depth,
-            consumers: self.consumers.len() as u64,
-            active,
-            flow: self.meter.read(now_ms),
-        }
+        Figures { depth, consumers: self.consumers.len() as u64, active, flow: self.meter.read(now_ms) }
     }
 
     pub(super) fn count_deliveries(&mut self, notices: &[(ChannelId, Notice)]) {

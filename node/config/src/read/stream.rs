@@ -9,6 +9,10 @@ use crate::value::{Kilobyte, integer, size, unless};
 use crate::{Config, Listener};
 
 pub(super) fn read(settings: &mut Settings, config: &mut Config) {
+    // Whoever has closed AMQP's plain port does not expect passwords to be taken on another.
+    if config.listeners.is_empty() {
+        config.stream.plain.listeners.clear();
+    }
     if let Some(listeners) = list_or_none(settings, "stream.listeners.tcp", "stream.listeners.tcp.*", listener) {
         config.stream.plain.listeners.clear();
         for listener in listeners {
@@ -17,7 +21,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         }
     }
     let stream = &mut config.stream;
-    advertised(settings, &mut stream.plain, "stream.advertised", "`stream.listeners.tcp` is `none`");
+    advertised(settings, &mut stream.plain, "stream.advertised", "no `stream.listeners.tcp.*` is in force");
     tcp_options(settings, &mut stream.tcp, "stream.tcp_listen_options");
     let frame_max = unless("0", size(Kilobyte::Binary, MIN_FRAME_BYTES..=MAX_MESSAGE_BYTES));
     settings.set(&mut stream.frame_max, "stream.frame_max", |text| frame_max(text).map(|limit| limit.unwrap_or(0)));

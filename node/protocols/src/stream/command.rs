@@ -63,13 +63,29 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
     Request(Call, Ask<'a>),
-    Publish { publisher: u8, entries: Entries<'a> },
-    Credit { subscription: u8, chunks: u16 },
-    StoreOffset { name: &'a str, stream: &'a str, offset: u64 },
-    Tune { frame_max: u32, heartbeat_seconds: u32 },
+    Publish {
+        publisher: u8,
+        entries: Entries<'a>,
+    },
+    Credit {
+        subscription: u8,
+        chunks: u16,
+    },
+    StoreOffset {
+        name: &'a str,
+        stream: &'a str,
+        offset: u64,
+    },
+    Tune {
+        frame_max: u32,
+        heartbeat_seconds: u32,
+    },
     Heartbeat,
     /// The answer to a consumer update. Without a start, that of the subscription holds.
-    Updated { correlation: u32, start: Option<StreamStart> },
+    Updated {
+        correlation: u32,
+        start: Option<StreamStart>,
+    },
     Closed,
 }
 
@@ -77,25 +93,65 @@ pub enum Command<'a> {
 pub enum Ask<'a> {
     PeerProperties(Pairs<'a>),
     SaslHandshake,
-    SaslAuthenticate { mechanism: &'a str, response: &'a [u8] },
-    Open { vhost: &'a str },
+    SaslAuthenticate {
+        mechanism: &'a str,
+        response: &'a [u8],
+    },
+    Open {
+        vhost: &'a str,
+    },
     Close,
     /// Each a key, and its lowest and highest version.
     CommandVersions(Vec<[u16; 3]>),
-    DeclarePublisher { publisher: u8, name: &'a str, stream: &'a str },
-    DeletePublisher { publisher: u8 },
-    QuerySequence { name: &'a str, stream: &'a str },
+    DeclarePublisher {
+        publisher: u8,
+        name: &'a str,
+        stream: &'a str,
+    },
+    DeletePublisher {
+        publisher: u8,
+    },
+    QuerySequence {
+        name: &'a str,
+        stream: &'a str,
+    },
     Subscribe(Subscribe<'a>),
-    Unsubscribe { subscription: u8 },
-    QueryOffset { name: &'a str, stream: &'a str },
-    Create { stream: &'a str, settings: Pairs<'a> },
-    Delete { stream: &'a str },
-    Metadata { streams: Vec<&'a str> },
-    Stats { stream: &'a str },
-    Route { key: &'a str, super_stream: &'a str },
-    Partitions { super_stream: &'a str },
-    CreateSuperStream { name: &'a str, partitions: Vec<&'a str>, keys: Vec<&'a str>, settings: Pairs<'a> },
-    DeleteSuperStream { name: &'a str },
+    Unsubscribe {
+        subscription: u8,
+    },
+    QueryOffset {
+        name: &'a str,
+        stream: &'a str,
+    },
+    Create {
+        stream: &'a str,
+        settings: Pairs<'a>,
+    },
+    Delete {
+        stream: &'a str,
+    },
+    Metadata {
+        streams: Vec<&'a str>,
+    },
+    Stats {
+        stream: &'a str,
+    },
+    Route {
+        key: &'a str,
+        super_stream: &'a str,
+    },
+    Partitions {
+        super_stream: &'a str,
+    },
+    CreateSuperStream {
+        name: &'a str,
+        partitions: Vec<&'a str>,
+        keys: Vec<&'a str>,
+        settings: Pairs<'a>,
+    },
+    DeleteSuperStream {
+        name: &'a str,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

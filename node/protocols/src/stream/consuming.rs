@@ -87,7 +87,8 @@ impl Subscription {
     fn consume_from(&mut self, offset: u64, channel: ChannelId, trunk: &mut Trunk) {
         self.offset = offset.checked_sub(1);
         let (start, filter) = (StreamStart::Offset(offset), self.filter.clone());
-        let subscription = queue::Subscription { id: ONLY_CONSUMER, start, filter, reads_chunks: true, ..Default::default() };
+        let subscription =
+            queue::Subscription { id: ONLY_CONSUMER, start, filter, reads_chunks: true, ..Default::default() };
         send(trunk, self.stream, channel, Request::Consume(subscription));
     }
 
@@ -97,7 +98,8 @@ impl Subscription {
 
     fn take_standing(&mut self, standing: Standing, updates_sent: &mut u32, trunk: &mut Trunk) {
         let Some(Membership { candidacy, update, .. }) = &mut self.membership else { return };
-        if std::mem::replace(&mut candidacy.standing, standing).part == standing.part || standing.part == Part::Waiting {
+        if std::mem::replace(&mut candidacy.standing, standing).part == standing.part || standing.part == Part::Waiting
+        {
             return;
         }
         *updates_sent = updates_sent.wrapping_add(1);
@@ -151,7 +153,13 @@ impl Subscriptions {
     }
 
     /// A notice will say whether it is [`Heard::Accepted`].
-    pub fn add(&mut self, asked: &Subscribe<'_>, channels: &mut Channels, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Status> {
+    pub fn add(
+        &mut self,
+        asked: &Subscribe<'_>,
+        channels: &mut Channels,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Status> {
         let (id, stream) = (asked.subscription, permitted(Permission::Read, asked.stream, trunk, cx)?);
         let property = |name: &str| asked.properties.iter().rfind(|(it, _)| *it == name).map(|(_, value)| *value);
         let refuse = |reason: &str| Status::from(Code::PreconditionFailed.because(reason));
@@ -159,7 +167,9 @@ impl Subscriptions {
         if self.has(id) {
             return Err(Status::SubscriptionExists);
         }
-        if asked.properties.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() > MAX_PROPERTIES_BYTES {
+        if asked.properties.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>()
+            > MAX_PROPERTIES_BYTES
+        {
             return Err(refuse("the subscription's properties are too large"));
         }
         let values = asked.properties.iter().filter(|(name, _)| name.starts_with("filter."));
@@ -237,7 +247,13 @@ impl Subscriptions {
     }
 
     /// An answer to an update that a later one has overtaken is dropped.
-    pub fn updated(&mut self, correlation: u32, start: Option<StreamStart>, channels: &mut Channels, trunk: &mut Trunk) {
+    pub fn updated(
+        &mut self,
+        correlation: u32,
+        start: Option<StreamStart>,
+        channels: &mut Channels,
+        trunk: &mut Trunk,
+    ) {
         for subscription in self.all.values_mut() {
             let Some(Membership { channel, candidacy, update }) = &mut subscription.membership else { continue };
             if update.take_if(|(awaited, _)| *awaited == correlation).is_none() {
@@ -276,7 +292,8 @@ impl Subscriptions {
     pub fn flush(&mut self, trunk: &mut Trunk) {
         let is_drained = trunk.output.is_empty();
         for subscription in self.all.values_mut() {
-            let owed = subscription.reading.as_mut().filter(|it| is_drained && it.undrained_bytes >= WINDOW_RETURN_BYTES);
+            let owed =
+                subscription.reading.as_mut().filter(|it| is_drained && it.undrained_bytes >= WINDOW_RETURN_BYTES);
             if let Some(Reading { channel, undrained_bytes, .. }) = owed {
                 let request = Request::Drained(ONLY_CONSUMER, std::mem::take(undrained_bytes));
                 send(trunk, subscription.stream, *channel, request);

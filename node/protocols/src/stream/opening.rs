@@ -50,7 +50,9 @@ impl Connection {
             (Opening::Credentials, Command::Request(call, Ask::SaslAuthenticate { mechanism, response })) => {
                 self.opening = Opening::Nothing(call);
                 match trunk.log_in(mechanism.as_bytes(), response, cx) {
-                    Ok(verdict) => verdict.into_iter().for_each(|is_admitted| self.finish_login(is_admitted, trunk, cx)),
+                    Ok(verdict) => {
+                        verdict.into_iter().for_each(|is_admitted| self.finish_login(is_admitted, trunk, cx))
+                    }
                     Err(_) => self.turn_away(call, Status::UnknownMechanism, trunk, cx),
                 }
             }
@@ -83,13 +85,16 @@ impl Connection {
         if let Err(refusal) = trunk.enter_vhost(vhost.as_bytes(), cx) {
             tracing::warn!("closing the connection: {:?}", crate::amqp091::method::reply_text(&refusal));
             // A standby does not refuse access, which many clients take for final.
-            let status = if refusal.code == Code::ConnectionForced { Status::InternalError } else { Status::VhostRefused };
+            let status =
+                if refusal.code == Code::ConnectionForced { Status::InternalError } else { Status::VhostRefused };
             return self.turn_away(call, status, trunk, cx);
         }
         let local = trunk.arrival.local;
         let own = address_of(cx.origin.node, trunk, cx).cloned();
         let (host, port) = own.unwrap_or_else(|| (local.ip().to_string(), local.port()));
-        call.succeed(trunk, |out| put_pairs(out, [("advertised_host", &*host), ("advertised_port", &port.to_string())]));
+        call.succeed(trunk, |out| {
+            put_pairs(out, [("advertised_host", &*host), ("advertised_port", &port.to_string())])
+        });
     }
 
     pub(super) fn turn_away(&mut self, call: Call, status: Status, trunk: &mut Trunk, cx: &Context<'_>) {
@@ -98,7 +103,14 @@ impl Connection {
     }
 
     /// With a new token or password, for the same user.
-    pub(super) fn log_in_again(&mut self, call: Call, name: &str, response: &[u8], trunk: &mut Trunk, cx: &Context<'_>) {
+    pub(super) fn log_in_again(
+        &mut self,
+        call: Call,
+        name: &str,
+        response: &[u8],
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) {
         let (settings, mechanism) = (trunk.settings.clone(), trunk.credentials.mechanism);
         let status = match credentials(mechanism, response, &settings) {
             _ if name != mechanism.name() => Status::MechanismChanged,

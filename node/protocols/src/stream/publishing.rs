@@ -81,7 +81,8 @@ impl OpenBatch {
             None => self.blocks.push(body, RAW, expected_bytes),
             // It goes where the readers of every protocol look for it.
             Some(value) => {
-                let (message, headers) = (Message::raw(body), TableBuilder::default().text("x-stream-filter-value", value));
+                let (message, headers) =
+                    (Message::raw(body), TableBuilder::default().text("x-stream-filter-value", value));
                 let properties = Properties { headers: Some(headers.table()), ..message.parsed_properties() };
                 self.blocks.push(&message.encode_with(&properties), ROUTED, expected_bytes);
             }
@@ -93,7 +94,13 @@ impl OpenBatch {
 
     /// Returns how many messages the entry has. `budget` is what the frame may still unpack.
     #[inline]
-    fn add(&mut self, entry: Entry<'_>, expected_bytes: usize, budget: &mut usize, trunk: &mut Trunk) -> Result<u16, &'static str> {
+    fn add(
+        &mut self,
+        entry: Entry<'_>,
+        expected_bytes: usize,
+        budget: &mut usize,
+        trunk: &mut Trunk,
+    ) -> Result<u16, &'static str> {
         const TOO_LARGE: &str = "a message is larger than `max_message_size`";
         let limit = trunk.settings.max_message_bytes;
         match entry.content {
@@ -103,7 +110,8 @@ impl OpenBatch {
                 Ok(1)
             }
             Content::Batch(batch) => {
-                let unpacking = if batch.compression == 0 { 0 } else { batch.unpacked_bytes as usize + UNPACKING_OVERHEAD_BYTES };
+                let unpacking =
+                    if batch.compression == 0 { 0 } else { batch.unpacked_bytes as usize + UNPACKING_OVERHEAD_BYTES };
                 // Each message gets a copy of the filter value.
                 let cost = unpacking + usize::from(batch.count) * entry.filter_value.map_or(0, <[u8]>::len);
                 *budget = budget.checked_sub(cost).ok_or("the frame's batches are too large once unpacked")?;
@@ -128,7 +136,8 @@ impl Publisher {
         let OpenBatch { blocks, sequences, claimed, messages, credit_bytes } = std::mem::take(&mut self.open);
         *batches_sent += 1;
         trunk.unstored_bytes += BATCH_OVERHEAD_BYTES;
-        let (receipt, blocks) = (Receipt { batch: *batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES }, blocks.finish());
+        let (receipt, blocks) =
+            (Receipt { batch: *batches_sent, bytes: credit_bytes + BATCH_OVERHEAD_BYTES }, blocks.finish());
         self.unstored.insert(receipt.batch, SentBatch { sequences, messages, sent_at: trunk.now });
         for counter in [Counter::Published, Counter::PublishedWithConfirm, Counter::Routed] {
             trunk.usage.traffic[counter] += messages;
@@ -151,7 +160,8 @@ impl Publishers {
         trunk: &mut Trunk,
     ) -> Result<(), Status> {
         check_name(name)?;
-        let is_namesake = |other: &Publisher| !name.is_empty() && other.stream == stream.id && *other.about.name == *name;
+        let is_namesake =
+            |other: &Publisher| !name.is_empty() && other.stream == stream.id && *other.about.name == *name;
         if self.all.contains_key(&id) || self.all.values().any(is_namesake) {
             return Err(Code::PreconditionFailed.because("the connection has a publisher with that id or name").into());
         }
@@ -224,7 +234,14 @@ impl Publishers {
     }
 
     /// Returns its stream, if the publisher has lost that.
-    pub fn notify(&mut self, id: u8, to: ChannelId, notice: Notice, trunk: &mut Trunk, cx: &Context<'_>) -> Option<QueueId> {
+    pub fn notify(
+        &mut self,
+        id: u8,
+        to: ChannelId,
+        notice: Notice,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Option<QueueId> {
         let publisher = self.all.get_mut(&id).filter(|publisher| publisher.channel == to)?;
         let Notice::Stored(receipt) = notice else { return Some(publisher.stream) };
         let SentBatch { sequences, messages, sent_at } = publisher.unstored.remove(&receipt.batch)?;

@@ -1,10 +1,10 @@
 //! The requests of an open connection, and the answers that queues and the metadata give to them.
 
 use bytes::BufMut;
+use leveret_broker::Code;
 use leveret_broker::access::Permission;
 use leveret_broker::metadata::{Outcome, QueueDefinition, QueueId};
 use leveret_broker::queue::{Answer, ChannelId, MAX_MARK_NAME_BYTES, Notice, Request, WhichMarks};
-use leveret_broker::Code;
 
 use super::command::{Ask, Call, key};
 use super::consuming::Heard;
@@ -44,7 +44,13 @@ pub fn check_name(name: &str) -> Result<(), Status> {
 }
 
 impl Connection {
-    pub(super) fn carry_out(&mut self, call: Call, ask: Ask<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Status> {
+    pub(super) fn carry_out(
+        &mut self,
+        call: Call,
+        ask: Ask<'_>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Status> {
         let (stream, request) = match ask {
             Ask::QuerySequence { name, stream } => (stream, Request::FindMarks(WhichMarks::Sequence(name.into()))),
             Ask::QueryOffset { name, stream } => (stream, Request::FindMarks(WhichMarks::Offset(name.into()))),
@@ -64,7 +70,8 @@ impl Connection {
                 trunk.end_as_asked(cx);
             }
             Ask::CommandVersions(versions) => {
-                self.subscriptions.tells_last_batch = versions.iter().any(|[it, _, most]| *it == key::DELIVER && *most > 1);
+                self.subscriptions.tells_last_batch =
+                    versions.iter().any(|[it, _, most]| *it == key::DELIVER && *most > 1);
                 // Some clients find a command by its position, so none is left out.
                 call.succeed(trunk, |out| {
                     put_list(out, 1..=key::DELETE_SUPER_STREAM, |out, it| {
@@ -119,9 +126,16 @@ impl Connection {
     }
 
     /// Returns its stream, if the subscription has lost that.
-    pub(super) fn notify_subscription(&mut self, id: u8, to: ChannelId, notice: Notice, trunk: &mut Trunk) -> Option<QueueId> {
+    pub(super) fn notify_subscription(
+        &mut self,
+        id: u8,
+        to: ChannelId,
+        notice: Notice,
+        trunk: &mut Trunk,
+    ) -> Option<QueueId> {
         let heard = self.subscriptions.notify(id, to, notice, trunk)?;
-        let Some(InHand::Subscribing(call, _)) = self.in_hand.take_if(|it| matches!(it, InHand::Subscribing(_, own) if *own == id))
+        let Some(InHand::Subscribing(call, _)) =
+            self.in_hand.take_if(|it| matches!(it, InHand::Subscribing(_, own) if *own == id))
         else {
             return if let Heard::Ended(stream, _) = heard { Some(stream) } else { None };
         };

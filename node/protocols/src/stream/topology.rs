@@ -37,14 +37,24 @@ pub fn address_of<'a>(node: u64, trunk: &Trunk, cx: &Context<'a>) -> Option<&'a 
 }
 
 impl Connection {
-    pub(super) fn see_to_topology(&mut self, call: Call, ask: Ask<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Status> {
+    pub(super) fn see_to_topology(
+        &mut self,
+        call: Call,
+        ask: Ask<'_>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Status> {
         let vhost = trunk.vhost(cx)?;
         match ask {
             Ask::Create { stream, settings } => {
                 let declaration = vhost.stream_declaration(&trunk.principal, stream, &settings)?;
                 trunk.happened(Happening::QueueDeclared);
                 let Declaration::New(queue) = declaration else { return Err(Status::StreamExists) };
-                self.propose(call, Command::Change { vhost: vhost.name.clone(), change: Change::DeclareQueue(queue) }, trunk);
+                self.propose(
+                    call,
+                    Command::Change { vhost: vhost.name.clone(), change: Change::DeclareQueue(queue) },
+                    trunk,
+                );
             }
             Ask::Delete { stream } => {
                 let request = Request::Delete { if_unused: false, if_empty: false, by: trunk.principal.name.clone() };

@@ -95,12 +95,20 @@ pub fn handshake() -> Vec<u8> {
 impl WiredNode {
     /// Starts with a durable queue of each name and kind.
     pub fn new(connections: u64, queues: &[(&str, QueueKind)]) -> Self {
+        Self::with_sessions(Session::new, connections, queues)
+    }
+
+    pub fn with_sessions(
+        new_session: fn(Arc<Settings>, u64, Arrival, Duration) -> Session,
+        connections: u64,
+        queues: &[(&str, QueueKind)],
+    ) -> Self {
         LAST_RANDOM.set(0);
         let settings = Arc::new(Settings::default());
         let loopback = ([127, 0, 0, 1], 5672).into();
         let arrival = Arrival::plain(loopback, loopback);
         let session =
-            |connection| (Session::new(settings.clone(), connection, arrival.clone(), Duration::ZERO), Vec::new());
+            |connection| (new_session(settings.clone(), connection, arrival.clone(), Duration::ZERO), Vec::new());
         let mut node = Self {
             alarm: None,
             holds_notices_back: false,
@@ -157,6 +165,10 @@ impl WiredNode {
                 Outgoing::TakeReplies(..) => {}
                 Outgoing::Reply { from, receipt, .. } => self.post(METADATA, [(from, Notice::Stored(receipt))]),
                 Outgoing::FindRequester { from, .. } => self.post(METADATA, [(from, Notice::Answer(Answer::Gone))]),
+                Outgoing::FindReplicas { from, .. } => {
+                    let replicas = Answer::Replicas { leader: Some(ORIGIN.node), followers: Vec::new() };
+                    self.post(METADATA, [(from, Notice::Answer(replicas))]);
+                }
                 Outgoing::Verify(_) | Outgoing::Happened(_) => {}
             },
             Move::Notice(lane) => {

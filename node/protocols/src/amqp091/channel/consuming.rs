@@ -283,6 +283,7 @@ impl Channel {
             priority,
             start,
             filter,
+            reads_chunks: false,
         });
         let step = self.ask(queue.id, request, Then::Consuming { id, no_wait }, trunk);
         if let Step::Asked(_) = step {

@@ -132,7 +132,7 @@ impl Channel {
                 self.publishing.answered(&notice, self.id, trunk, cx.now);
             }
             Notice::Reply(message) => self.deliver_reply(&message, trunk),
-            Notice::Settled | Notice::Demand(_) | Notice::News => {}
+            Notice::Settled | Notice::Demand(_) | Notice::News | Notice::LastBatch(_) | Notice::Standing(_) => {}
             Notice::Severed(queue) => self.consuming.sever(queue),
             Notice::Deliveries(id, parcels) => {
                 self.deliver(id, &parcels, trunk, cx).map_err(|refusal| Failure { refusal, method: (0, 0) })?;

@@ -94,6 +94,14 @@ def test_a_bad_batch_is_refused_and_its_neighbours_are_stored(shared_node, wire,
         assert bodies(stream_reader(connection, stream, "first").take(3)) == numbered(3)
 
 
+@pytest.mark.slow
+def test_a_frame_unpacks_to_no_more_than_its_limit(wire, stream):
+    unpacked = sized(bytes(1 << 20)) * 60
+    wire.send_entries(batch_entry(it, GZIP, 60, len(unpacked), gzip.compress(unpacked, 1)) for it in (1, 2))
+    assert (wire.errors(), wire.confirms()) == ({2: Status.PRECONDITION_FAILED}, [1])
+    assert wire.stats(stream)["committed_offset"] == 59
+
+
 def test_a_message_above_the_limit_is_refused(wire):
     wire.send_entries([entry(1, bytes((16 << 20) + 1)), entry(2, b"small")])
     assert (wire.errors(), wire.confirms()) == ({1: Status.PRECONDITION_FAILED}, [2])

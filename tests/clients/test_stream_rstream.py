@@ -42,8 +42,10 @@ def stream(stream_broker):
         return wire.new_stream()
 
 
-def message(body, **options):
-    return AMQPMessage(body=body.encode(), **options)
+def message(body, publishing_id=None, **sections):
+    made = AMQPMessage(body=body.encode(), **sections)
+    made.publishing_id = publishing_id
+    return made
 
 
 async def until(condition):

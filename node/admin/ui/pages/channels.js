@@ -5,8 +5,13 @@ import { count } from "../parts/format.js";
 import { card, facts, figures, flags, heading, link, pairs, queueLink, row, state } from "../parts/layout.js";
 import { column, listing, numbers, rates, table } from "../parts/table.js";
 
-/** @param {Item | undefined} channel */
-const channelLink = (channel) => channel?.name && link(path`channels/${channel.name}`, channel.name);
+/**
+ * A stream subscription has no channel, and leads to its connection.
+ * @param {Item | undefined} channel
+ */
+const channelLink = (channel) =>
+  channel?.name &&
+  link(channel.name === channel.connection_name ? path`connections/${channel.name}` : path`channels/${channel.name}`, channel.name);
 
 /** @param {Item} channel */
 const modes = (channel) => flags({ confirm: channel.confirm, transactional: channel.transactional });

@@ -25,6 +25,10 @@ const ROUTED: Traits = Traits { is_transient: false, form: Form::Plain };
 const MAX_UNPACKED_BYTES: usize = 64 << 20;
 /// Setting up a decompressor counts as this much, which bounds how many one frame can ask for.
 const UNPACKING_OVERHEAD_BYTES: usize = 4 << 10;
+/// What is stored beside a message with a filter value, but for the value itself.
+const ENVELOPE_BYTES: usize = 48;
+/// A batch goes into one entry of the log, so it takes no more once it has this much.
+const FULL_BATCH_BYTES: usize = 256 << 10;
 /// So that any client's frames have room for them.
 const SEQUENCES_PER_FRAME: usize = 400;
 
@@ -74,6 +78,10 @@ fn put_outcome(publisher: u8, sequences: &[u64], status: Status, trunk: &mut Tru
     }
 }
 
+fn envelope_bytes(filter_value: Option<&[u8]>) -> usize {
+    filter_value.map_or(0, |value| ENVELOPE_BYTES + value.len())
+}
+
 impl OpenBatch {
     #[inline]
     fn push(&mut self, body: &[u8], filter_value: Option<&[u8]>, expected_bytes: usize, trunk: &mut Trunk) {
@@ -88,7 +96,7 @@ impl OpenBatch {
             }
         }
         trunk.usage.sizes.record(body.len() as u64);
-        let credit_bytes = body.len() + filter_value.map_or(0, <[u8]>::len) + MESSAGE_OVERHEAD_BYTES;
+        let credit_bytes = body.len() + envelope_bytes(filter_value) + MESSAGE_OVERHEAD_BYTES;
         (self.messages, self.credit_bytes) = (self.messages + 1, self.credit_bytes + credit_bytes);
     }
 
@@ -113,7 +121,7 @@ impl OpenBatch {
                 let unpacking =
                     if batch.compression == 0 { 0 } else { batch.unpacked_bytes as usize + UNPACKING_OVERHEAD_BYTES };
                 // Each message gets a copy of the filter value.
-                let cost = unpacking + usize::from(batch.count) * entry.filter_value.map_or(0, <[u8]>::len);
+                let cost = unpacking + usize::from(batch.count) * envelope_bytes(entry.filter_value);
                 *budget = budget.checked_sub(cost).ok_or("the frame's batches are too large once unpacked")?;
                 trunk.routed_bytes += cost / 64;
                 let unpacked = batch.unpack().map_err(|_| "a batch cannot be unpacked")?;
@@ -195,15 +203,19 @@ impl Publishers {
 
     #[inline]
     pub fn publish(&mut self, id: u8, mut entries: Entries<'_>, trunk: &mut Trunk) {
-        let Some(Publisher { about, open, .. }) = self.all.get_mut(&id) else {
+        let Some(publisher) = self.all.get_mut(&id) else {
             let sequences: Vec<u64> = entries.map(|entry| entry.sequence).collect();
             return put_outcome(id, &sequences, Status::NoSuchPublisher, trunk);
         };
-        let (has_name, credit_before) = (!about.name.is_empty(), open.credit_bytes);
+        let has_name = !publisher.about.name.is_empty();
         let mut budget = MAX_UNPACKED_BYTES.max(2 * trunk.settings.max_message_bytes);
         let (mut refused, mut reason) = (Vec::new(), "");
         while let Some(entry) = entries.next() {
-            about.published += 1;
+            if publisher.open.credit_bytes >= FULL_BATCH_BYTES {
+                publisher.send(&mut self.batches_sent, trunk);
+            }
+            let (credit_before, open) = (publisher.open.credit_bytes, &mut publisher.open);
+            publisher.about.published += 1;
             // The stream compares only where a batch begins, so a repeat within one is left out here.
             if open.claimed.last().is_none_or(|(last, _)| *last < entry.sequence) {
                 match open.add(entry, entries.bytes_left() + trunk.input_ahead_bytes, &mut budget, trunk) {
@@ -218,9 +230,10 @@ impl Publishers {
             }
             open.sequences.push(entry.sequence);
             open.credit_bytes += size_of::<u64>();
+            trunk.unstored_bytes += open.credit_bytes - credit_before;
         }
-        trunk.unstored_bytes += open.credit_bytes - credit_before;
         if !refused.is_empty() {
+            let about = &mut publisher.about;
             if about.refused == 0 {
                 tracing::warn!("publisher {id} of stream {:?} is refused entries: {reason}", about.stream);
             }

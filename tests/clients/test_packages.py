@@ -20,7 +20,14 @@ from harness.node import REPOSITORY, binary
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 PACKAGES = ["leveret-rabbitmq-tools", "leveret"]
-LINKS = ["rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-plugins", "rabbitmq-queues", "rabbitmq-streams", "rabbitmq-upgrade"]
+LINKS = [
+    "rabbitmqctl",
+    "rabbitmq-diagnostics",
+    "rabbitmq-plugins",
+    "rabbitmq-queues",
+    "rabbitmq-streams",
+    "rabbitmq-upgrade",
+]
 UNDER_PREFIX = [
     "bin/leveret",
     "lib/systemd/system/leveret.service",

@@ -222,7 +222,11 @@ def test_permissions_are_those_of_the_queue(stream_broker, port, wire, stream):
     refused = Status.ACCESS_REFUSED
     for user, expected in [(reader, [refused, Status.OK, Status.OK]), (writer, [Status.OK, refused, refused])]:
         with StreamWire.opened(port, user) as client:
-            assert [client.declare(stream), client.subscribe(stream), client.status(Key.STATS, text(stream))] == expected
+            assert [
+                client.declare(stream),
+                client.subscribe(stream),
+                client.status(Key.STATS, text(stream)),
+            ] == expected
             assert client.status(Key.CREATE, text("s"), pairs({})) == client.status(Key.DELETE, text(stream)) == refused
             assert client.create_super_stream("s", ["0"]) == refused
             client.store_offset(stream, user, 1)

@@ -9,9 +9,11 @@ import { column, listing, numbers, rates, table } from "../parts/table.js";
  * A stream subscription has no channel, and leads to its connection.
  * @param {Item | undefined} channel
  */
-const channelLink = (channel) =>
-  channel?.name &&
-  link(channel.name === channel.connection_name ? path`connections/${channel.name}` : path`channels/${channel.name}`, channel.name);
+function channelLink(channel) {
+  if (!channel?.name) return undefined;
+  const { name, connection_name: connection } = channel;
+  return link(name === connection ? path`connections/${name}` : path`channels/${name}`, name);
+}
 
 /** @param {Item} channel */
 const modes = (channel) => flags({ confirm: channel.confirm, transactional: channel.transactional });

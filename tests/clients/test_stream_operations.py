@@ -10,6 +10,7 @@ from harness.api import Api
 from harness.certificates import Certificate, tls_port
 from harness.client import eventually, unique
 from harness.control import ctl, document, refusal, run
+from harness.metrics import Scrape
 from harness.node import Node
 from harness.stream_wire import Key, Status, StreamWire, entry
 from harness.tokens import SigningKey
@@ -161,6 +162,20 @@ def test_the_streams_tool_shows_and_changes_what_clients_use(node, wire):
     streams(node, "delete_super_stream", name)
     wire.expect(Key.METADATA_UPDATE)
     assert "rabbitmq_stream_management" in run("plugins", "list").stdout
+
+
+def test_the_metrics_count_stream_clients_under_their_protocol(node, wire):
+    def counts(protocol):
+        scrape, names = Scrape(node), ["received", "confirmed", "delivered"]
+        return [scrape.value(f"rabbitmq_global_messages_{name}_total", protocol=protocol) for name in names]
+
+    before, stream = counts("stream"), wire.new_stream()
+    wire.declare(stream)
+    wire.publish(range(5))
+    wire.subscribe(stream)
+    wire.numbers(5)
+    assert (counts("stream"), counts("amqp091")) == ([it + 5 for it in before], [0, 0, 0])
+    assert Scrape(node).value("rabbitmq_global_consumers", protocol="stream") == 1
 
 
 def test_the_benchmark_accounts_for_every_message_and_cleans_up(node):

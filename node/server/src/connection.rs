@@ -237,9 +237,10 @@ impl Connection {
     }
 
     fn count_usage(&mut self, shard: &Shard, now_ms: u64) {
+        let protocol = self.session.protocol();
         let (vhost, usage) = self.session.vhost_and_usage();
         self.meter.add(now_ms, &usage.traffic);
-        shard.tally.borrow_mut().take(vhost, usage, now_ms);
+        shard.tally.borrow_mut().take(protocol, vhost, usage, now_ms);
     }
 
     fn write(&mut self, task: &mut task::Context<'_>) -> io::Result<()> {

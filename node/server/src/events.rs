@@ -14,6 +14,7 @@ use leveret_protocols::{ConsumerDescription, Happening};
 
 use crate::caller::Caller;
 use crate::shard::Shard;
+use crate::tally::Tally;
 
 /// Past this, events are dropped until their queues have caught up.
 const MAX_UNSTORED_BYTES: usize = 32 << 20;
@@ -55,10 +56,10 @@ impl Shard {
 
     pub fn note(self: &Rc<Self>, session: &Session, happening: Happening) {
         {
-            let churn = &mut self.tally.borrow_mut().churn;
+            let Tally { churn, protocols, .. } = &mut *self.tally.borrow_mut();
             match happening {
-                Happening::LoggedIn => churn.logins += 1,
-                Happening::LoginFailed { .. } => churn.failed_logins += 1,
+                Happening::LoggedIn => protocols.entry(session.protocol()).or_default().logins += 1,
+                Happening::LoginFailed { .. } => protocols.entry(session.protocol()).or_default().failed_logins += 1,
                 Happening::Opened => churn.connections_opened += 1,
                 Happening::Closed => churn.connections_closed += 1,
                 Happening::ChannelOpened(_) => churn.channels_opened += 1,

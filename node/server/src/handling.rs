@@ -10,7 +10,7 @@ use leveret_broker::queue::{Answer, Notice, Parcel, Receipt, Request, Settlement
 use leveret_broker::traffic::Counter;
 use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam;
-use leveret_protocols::Usage;
+use leveret_protocols::{Protocol, Usage};
 
 use crate::caller::Caller;
 use crate::shard::Shard;
@@ -153,7 +153,7 @@ pub async fn publish(shard: Rc<Shard>, by: Principal, vhost: Vhost, item: Vec<u8
     usage.count_publish(&exchange, queues.len());
     usage.traffic = usage.by_exchange[0].1;
     usage.traffic[Counter::Returned] = queues.is_empty().into();
-    shard.tally.borrow_mut().take(Some(&vhost.name), &mut usage, shard.clock_ms());
+    shard.tally.borrow_mut().take(Protocol::Amqp091, Some(&vhost.name), &mut usage, shard.clock_ms());
     let refused = Caller::new(&shard).store(queues.iter().map(|queue| (*queue, vec![block.clone()])).collect()).await?;
     if refused.iter().any(|positions| !positions.is_empty()) {
         return Err(Code::PreconditionFailed.because("a queue has not taken the message: it is full, or out of reach"));

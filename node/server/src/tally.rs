@@ -5,9 +5,9 @@ use std::ops::AddAssign;
 
 use leveret_broker::Name;
 use leveret_broker::metadata::Metadata;
-use leveret_broker::traffic::{Meter, Sizes};
+use leveret_broker::traffic::{Meter, Sizes, Traffic};
 use leveret_engine::Histogram;
-use leveret_protocols::Usage;
+use leveret_protocols::{Headcount, Protocol, Usage};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -20,8 +20,6 @@ pub struct Churn {
     /// These two on the node that asked for it.
     pub queues_created: u64,
     pub queues_deleted: u64,
-    pub logins: u64,
-    pub failed_logins: u64,
 }
 
 impl Churn {
@@ -37,8 +35,27 @@ impl AddAssign for Churn {
         self.queues_declared += more.queues_declared;
         self.queues_created += more.queues_created;
         self.queues_deleted += more.queues_deleted;
+    }
+}
+
+/// What the clients of one protocol have done.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ProtocolFigures {
+    pub traffic: Traffic,
+    pub sizes: Sizes,
+    pub logins: u64,
+    pub failed_logins: u64,
+    /// Only in findings that have been asked for headcounts.
+    pub headcount: Headcount,
+}
+
+impl AddAssign<&Self> for ProtocolFigures {
+    fn add_assign(&mut self, more: &Self) {
+        self.traffic += &more.traffic;
+        self.sizes += &more.sizes;
         self.logins += more.logins;
         self.failed_logins += more.failed_logins;
+        self.headcount += more.headcount;
     }
 }
 
@@ -54,7 +71,7 @@ pub struct Tally {
     /// As it was at each of the last few seconds.
     churn_before: VecDeque<Churn>,
     pub meter: Meter,
-    pub sizes: Sizes,
+    pub protocols: BTreeMap<Protocol, ProtocolFigures>,
     pub vhosts: BTreeMap<Name, VhostTally>,
     /// From a batch's leaving its channel to its being stored; and from an entry's proposal to its commit.
     pub confirms: Histogram,
@@ -65,10 +82,11 @@ pub struct Tally {
 
 impl Tally {
     /// Empties `usage`. Before a client is in a vhost, it counts only in the totals.
-    pub fn take(&mut self, vhost: Option<&Name>, usage: &mut Usage, now_ms: u64) {
+    pub fn take(&mut self, protocol: Protocol, vhost: Option<&Name>, usage: &mut Usage, now_ms: u64) {
         usage.confirm_waits.drain(..).for_each(|(wait, count)| self.confirms.record(wait, count));
-        self.sizes += &std::mem::take(&mut usage.sizes);
-        let traffic = std::mem::take(&mut usage.traffic);
+        let (traffic, figures) = (std::mem::take(&mut usage.traffic), self.protocols.entry(protocol).or_default());
+        figures.traffic += &traffic;
+        figures.sizes += &std::mem::take(&mut usage.sizes);
         self.meter.add(now_ms, &traffic);
         let Some(vhost) = vhost else { return usage.by_exchange.clear() };
         let tally = match self.vhosts.get_mut(vhost) {

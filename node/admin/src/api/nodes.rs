@@ -146,10 +146,10 @@ pub async fn relative_memory(call: &Call) -> Answer {
 }
 
 pub async fn logins(call: &Call) -> Answer {
-    let Findings { churn, process, .. } = findings(call, Inquiry::default()).await?;
+    let Findings { protocols, process, .. } = findings(call, Inquiry::default()).await?;
     let json = |(protocol, (good, bad)): (&str, (u64, u64))| json!({ "protocol": protocol, "auth_attempts": good + bad, "auth_attempts_failed": bad, "auth_attempts_succeeded": good });
-    call.list_json([("amqp091", (churn.logins, churn.failed_logins)), ("http", process.http_logins)].map(json).into())
-        .await
+    let logins = protocols.iter().map(|(protocol, it)| (protocol.label(), (it.logins, it.failed_logins)));
+    call.list_json(logins.chain([("http", process.http_logins)]).map(json).collect()).await
 }
 
 /// Sources are not tracked, as in RabbitMQ by default. The log and the event exchange name them.

@@ -82,7 +82,7 @@ pub fn write(page: &mut Page<'_>, findings: &Findings) {
     }
 }
 
-fn churn(page: &mut Page<'_>, Findings { churn, process, .. }: &Findings) {
+fn churn(page: &mut Page<'_>, Findings { churn, process, protocols, .. }: &Findings) {
     page.family(
         &["connection_churn_metrics"],
         &[(Labels::default(), churn)],
@@ -97,9 +97,10 @@ fn churn(page: &mut Page<'_>, Findings { churn, process, .. }: &Findings) {
         ],
     );
     if page.wants_any(&["auth_attempt_metrics"]) {
-        let logins = [("amqp091", (churn.logins, churn.failed_logins)), ("http", process.http_logins)];
+        let logins = protocols.iter().map(|(protocol, it)| (protocol.label(), (it.logins, it.failed_logins)));
+        let logins = logins.chain([("http", process.http_logins)]);
         page.table(
-            &logins.map(|(protocol, counts)| (Labels::of(&[("protocol", protocol)]), counts)),
+            &Vec::from_iter(logins.map(|(protocol, counts)| (Labels::of(&[("protocol", protocol)]), counts))),
             &[
                 ("rabbitmq_auth_attempts_total", "Attempts to log in", |(good, bad)| good + bad),
                 ("rabbitmq_auth_attempts_succeeded_total", "Logins accepted", |(good, _)| *good),
@@ -109,21 +110,22 @@ fn churn(page: &mut Page<'_>, Findings { churn, process, .. }: &Findings) {
     }
 }
 
-fn totals(page: &mut Page<'_>, Findings { total, sizes, .. }: &Findings) {
-    let (headcount, protocol) = (total.headcount, Labels::of(&[("protocol", "amqp091")]));
+fn totals(page: &mut Page<'_>, Findings { total, protocols, .. }: &Findings) {
+    let headcount = total.headcount;
+    let protocols = || protocols.iter().map(|(protocol, it)| (Labels::of(&[("protocol", protocol.label())]), it));
     page.single("rabbitmq_connections", "Open connections", headcount.connections);
     page.single("rabbitmq_channels", "Open channels", headcount.channels);
     page.single("rabbitmq_consumers", "Consumers on this node's connections", headcount.consumers);
     page.table(
-        &[(protocol.clone(), headcount)],
+        &Vec::from_iter(protocols().map(|(labels, it)| (labels, it.headcount))),
         &[
             ("rabbitmq_global_publishers", "Open channels that have published", |it| it.publishers),
             ("rabbitmq_global_consumers", "Consumers on this node's connections", |it| it.consumers),
         ],
     );
     page.begin("rabbitmq_message_size_bytes", "histogram", "The sizes of the bodies that clients publish");
-    page.buckets(&protocol, &SIZE_BOUNDS, &sizes.counts, sizes.sum);
-    page.table(&[(protocol, total.flow.total)], GLOBAL);
+    protocols().for_each(|(labels, it)| page.buckets(&labels, &SIZE_BOUNDS, &it.sizes.counts, it.sizes.sum));
+    page.table(&Vec::from_iter(protocols().map(|(labels, it)| (labels, it.traffic))), GLOBAL);
 }
 
 fn objects(page: &mut Page<'_>, findings: &Findings) {

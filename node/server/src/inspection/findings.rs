@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use leveret_broker::Name;
 use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::Figures;
-use leveret_broker::traffic::{Flow, Sizes};
+use leveret_broker::traffic::Flow;
 use leveret_engine::{Glance, Histogram, StoreFigures};
 use leveret_links::{LinkId, LinkStatus};
 use leveret_protocols::stream::StreamUse;
-use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Headcount};
+use leveret_protocols::{Arrival, ChannelDescription, ConnectionDescription, Headcount, Protocol};
 use serde::{Deserialize, Serialize};
 
-use super::Churn;
+use super::{Churn, ProtocolFigures};
 use crate::standby::SiteFigures;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,7 +68,8 @@ pub struct Findings {
     pub vhosts: BTreeMap<Name, Activity>,
     /// By vhost and name. Only those that have been published to.
     pub exchanges: BTreeMap<(Name, Name), Flow>,
-    pub sizes: Sizes,
+    /// AMQP 0-9-1, and the others once they have had a client.
+    pub protocols: BTreeMap<Protocol, ProtocolFigures>,
     pub confirms: Histogram,
     pub commits: Histogram,
     pub storage: StoreFigures,
@@ -170,7 +171,7 @@ impl Findings {
         self.total.add(&more.total);
         more.vhosts.into_iter().for_each(|(name, activity)| self.vhosts.entry(name).or_default().add(&activity));
         more.exchanges.into_iter().for_each(|(name, flow)| *self.exchanges.entry(name).or_default() += &flow);
-        self.sizes += &more.sizes;
+        more.protocols.iter().for_each(|(protocol, figures)| *self.protocols.entry(*protocol).or_default() += figures);
         self.confirms += &more.confirms;
         self.commits += &more.commits;
         self.storage += &more.storage;

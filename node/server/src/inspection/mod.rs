@@ -9,13 +9,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use leveret_broker::metadata::QueueId;
 use leveret_engine::{LogId, seam};
+use leveret_protocols::Protocol;
 
 use crate::alarms::{self, Alarm};
 use crate::links;
 use crate::mesh::{Question, Report};
 use crate::shard::Shard;
 use crate::standby::SET_ASIDE_FOLDER;
-pub use crate::tally::Churn;
+pub use crate::tally::{Churn, ProtocolFigures};
 pub use findings::*;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -98,8 +99,7 @@ pub(crate) fn health(shard: &Shard) -> Health {
 
 pub(crate) async fn of_shard(shard: &Rc<Shard>, inquiry: Inquiry) -> Findings {
     if inquiry.forget_logins_of == Some(shard.me()) {
-        let churn = &mut shard.tally.borrow_mut().churn;
-        (churn.logins, churn.failed_logins) = (0, 0);
+        shard.tally.borrow_mut().protocols.values_mut().for_each(|it| (it.logins, it.failed_logins) = (0, 0));
     }
     let mut findings = read_tally(shard, inquiry.exchanges);
     shard.stores.borrow().values().for_each(|store| findings.storage += &store.figures());
@@ -141,7 +141,7 @@ fn read_tally(shard: &Shard, with_exchanges: bool) -> Findings {
         total: activity(&tally.meter),
         vhosts: tally.vhosts.iter().map(|(name, tally)| (name.clone(), activity(&tally.meter))).collect(),
         exchanges: exchanges.collect(),
-        sizes: tally.sizes,
+        protocols: [(Protocol::Amqp091, Default::default())].into_iter().chain(tally.protocols.clone()).collect(),
         confirms: tally.confirms,
         commits: tally.commits,
         ..Findings::default()
@@ -166,6 +166,7 @@ fn look_at_connection(shard: &Shard, id: u64, inquiry: &Inquiry, findings: &mut 
     if inquiry.headcounts {
         let headcount = session.headcount();
         findings.total.headcount += headcount;
+        findings.protocols.entry(session.protocol()).or_default().headcount += headcount;
         findings.vhosts.entry(session.vhost().clone()).or_default().headcount += headcount;
     }
     if inquiry.connections.as_ref().is_some_and(|selector| selector.takes(session)) {

@@ -18,13 +18,39 @@ use wired_node::WiredNode;
 #[derive(Arbitrary, Debug)]
 enum Step<'a> {
     Bytes(&'a [u8]),
-    Frame { key: u8, is_response: bool, version: u8, fields: &'a [u8] },
+    Frame {
+        key: u8,
+        is_response: bool,
+        version: u8,
+        fields: &'a [u8],
+    },
     /// With the stream's name between the two.
-    Request { key: u8, before: &'a [u8], after: &'a [u8] },
-    Message { sequence: u8, filter_value: Option<&'a str>, body: &'a [u8] },
-    Batch { sequence: u8, compression: u8, count: u8, unpacked_bytes: u16, data: &'a [u8] },
-    Subscribe { subscription: u8, in_team: bool, filter_value: Option<&'a str> },
-    AnswerUpdate { correlation: u8, start: u8 },
+    Request {
+        key: u8,
+        before: &'a [u8],
+        after: &'a [u8],
+    },
+    Message {
+        sequence: u8,
+        filter_value: Option<&'a str>,
+        body: &'a [u8],
+    },
+    Batch {
+        sequence: u8,
+        compression: u8,
+        count: u8,
+        unpacked_bytes: u16,
+        data: &'a [u8],
+    },
+    Subscribe {
+        subscription: u8,
+        in_team: bool,
+        filter_value: Option<&'a str>,
+    },
+    AnswerUpdate {
+        correlation: u8,
+        start: u8,
+    },
     Alarm(bool),
     Move(u8),
     Rest,
@@ -46,7 +72,10 @@ fn bytes_of(step: Step<'_>) -> Vec<u8> {
         }
         Step::Subscribe { subscription, in_team, filter_value } => {
             let team = [("single-active-consumer", if in_team { "true" } else { "false" }), ("name", "team")];
-            subscribe(subscription % 4, &Vec::from_iter(team.into_iter().chain(filter_value.map(|it| ("filter.0", it)))))
+            subscribe(
+                subscription % 4,
+                &Vec::from_iter(team.into_iter().chain(filter_value.map(|it| ("filter.0", it)))),
+            )
         }
         Step::AnswerUpdate { correlation, start } => {
             frame(0x801a, 1, &[&[0, 0, 0, correlation % 8], &[0, 1, 0, start % 6], &[0; 8]])

@@ -123,5 +123,7 @@ async fn super_stream(broker: &Environment, name: &str) -> Result<()> {
         partitions.insert(delivery.stream().clone());
     }
     assert_eq!(partitions, (0..3).map(|index| format!("{name}-{index}")).collect());
+    producer.close().await?;
+    consumer.handle().close().await?;
     Ok(broker.delete_super_stream(name).await?)
 }

@@ -36,7 +36,7 @@ pub trait Dialect {
     fn room_freed(&mut self);
 
     /// [`Trunk::next_timeout`] has come.
-    fn enforce_timeouts(&mut self, trunk: &mut Trunk, cx: &Context<'_>);
+    fn enforce_timeouts(&mut self, _: &mut Trunk, _: &Context<'_>) {}
 
     fn put_heartbeat(&self, out: &mut Vec<u8>);
 

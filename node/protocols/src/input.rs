@@ -3,7 +3,7 @@
 use crate::amqp091::frame::PROTOCOL_HEADER;
 use crate::dialect::Stop;
 use crate::trunk::Phase;
-use crate::{Context, Session};
+use crate::{Context, Session, amqp10};
 
 /// A blocked publisher is read this much further, so that a small one's hanging up is noticed.
 const READ_WHILE_BLOCKED_BYTES: usize = 64 << 10;
@@ -50,7 +50,9 @@ impl Session {
             self.stop = Stop::Needs(PROTOCOL_HEADER.len());
             return 0;
         }
-        self.awaits_header = false;
+        if std::mem::take(&mut self.awaits_header) && amqp10::is_meant_by(&input[..PROTOCOL_HEADER.len()]) {
+            self.dialect = Box::<amqp10::Connection>::default();
+        }
         let (mut rest, is_over) = (input, |phase| matches!(phase, Phase::Draining | Phase::Ended));
         if !is_over(self.trunk.phase) {
             self.stop = self.dialect.consume(&mut rest, &mut self.trunk, cx);

@@ -3,6 +3,7 @@
 //! Internal to Leveret: any release may change it. No I/O, and time and randomness come as arguments.
 
 pub mod amqp091;
+pub mod amqp10;
 mod arrival;
 mod batches;
 mod describing;
@@ -11,6 +12,7 @@ mod dialect;
 mod heartbeat;
 mod input;
 mod login;
+mod names;
 mod output;
 mod reply_address;
 mod session;
@@ -27,7 +29,7 @@ pub use description::*;
 use leveret_broker::Name;
 use leveret_broker::access::Census;
 use leveret_broker::message::MessageBlock;
-use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
+use leveret_broker::metadata::{Command, Metadata, Origin, QueueDefinition, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
 pub use reply_address::ReplyAddress;
@@ -47,6 +49,8 @@ pub struct Context<'a> {
     pub now: Duration,
     pub origin: Origin,
     pub census: &'a Census,
+    /// The node that last led a queue, as far as this one knows.
+    pub leader_of: &'a dyn Fn(&QueueDefinition) -> Option<u64>,
 }
 
 /// What a session asks of the node. Replies come back as notices for `from`.

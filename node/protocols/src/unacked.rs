@@ -5,7 +5,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use leveret_broker::metadata::QueueId;
-use leveret_broker::queue::ConsumerId;
+use leveret_broker::queue::{ConsumerId, DELIVERY_WINDOW_BYTES};
+
+/// A consumer's window is handed back in pieces at least this large, to save messages between shards.
+pub const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
+
+/// A close waits for this many of the queues that were last settled on.
+pub const REMEMBERED_QUEUES: usize = 64;
 
 /// The consumer is `None` for a get.
 pub type Source = (QueueId, Option<ConsumerId>);
@@ -21,6 +27,8 @@ pub struct Deadline {
 }
 
 impl Deadline {
+    pub const NEVER: Self = Self { at: Duration::MAX, timeout: Duration::MAX };
+
     /// Rounded up, by a second at most, so that the deliveries of a busy consumer still make runs.
     pub fn after(timeout: Duration, now: Duration) -> Self {
         let grain_ms = (timeout.as_millis() / 16).clamp(1, 1000);
@@ -75,6 +83,41 @@ impl Unacked {
 
     pub fn void(&mut self, queue: QueueId) {
         self.runs.values_mut().filter(|run| run.source.0 == queue).for_each(|run| run.source.0 = VOID);
+    }
+
+    pub fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
+    pub fn take_all_of(&mut self, source: Source) -> impl Iterator<Item = Run> {
+        self.runs.extract_if(.., move |_, run| run.source == source).map(|(_, run)| run)
+    }
+
+    /// Removes whatever it has of these tags.
+    #[inline]
+    pub fn settle_range(&mut self, tags: Range<u64>, mut settled: impl FnMut(Run)) {
+        let mut next = tags.start;
+        while next < tags.end
+            && let Some((&last_tag, run)) = self.runs.range_mut(next..).next()
+            && last_tag + 1 - run.len() < tags.end
+        {
+            let (whole, first_tag) = (run.clone(), last_tag + 1 - run.len());
+            let part = |tags: Range<u64>| {
+                let [start, end] = [tags.start, tags.end].map(|tag| whole.numbers.start + (tag - first_tag));
+                Run { last_tag: tags.end - 1, numbers: start..end, ..whole }
+            };
+            let (start, end) = (next.max(first_tag), tags.end.min(last_tag + 1));
+            if end > last_tag {
+                self.runs.remove(&last_tag);
+            } else {
+                *run = part(end..last_tag + 1);
+            }
+            if first_tag < start {
+                self.runs.insert(start - 1, part(first_tag..start));
+            }
+            settled(part(start..end));
+            next = end;
+        }
     }
 
     /// Removes `tag`, and with `multiple` all before it; 0 with `multiple` stands for all. Fails for an unknown tag.

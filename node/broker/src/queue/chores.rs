@@ -48,10 +48,12 @@ impl Queue {
             let messages = turn.require_strength().and_then(|()| lead.reader.pop(&mut lead.backing_off, turn.shelf));
             outcome = messages.inspect(|messages| turn.spend_on(messages)).map(|messages| read.push(messages));
         }
-        let mut delayed = Vec::new();
-        for (number, item) in read.iter().flat_map(Messages::numbered) {
+        let (mut delayed, returned) = (Vec::new(), || read.iter().flat_map(Messages::numbered));
+        let amended: Vec<_> = returned().map(|(number, item)| lead.amendments.take(number, item)).collect();
+        for ((number, item), amended) in returned().zip(&amended) {
+            let (item, waits) = amended.as_ref().map_or((item, true), |(item, waits)| (item, *waits));
             let count = lead.returns.key_of(number).unwrap_or(0);
-            let due_ms = turn.now_ms + self.rules.retry.map_or(0, |retry| retry.delay_ms(count) + 1);
+            let due_ms = turn.now_ms + self.rules.retry.filter(|_| waits).map_or(0, |retry| retry.delay_ms(count) + 1);
             delayed.push((Delayed { due_ms, returns: Some(count), item }, false));
             lead.draft.released.insert(number);
         }
@@ -88,7 +90,9 @@ impl Queue {
             lead.dead.remove(&numbers_in(messages.numbers()));
             let is_delayed = messages.block.traits.form == Form::Delayed;
             for (number, item) in messages.numbered() {
-                lead.forwarder.push(number, if is_delayed { Delayed::stored(item).item } else { item }, Some(reason));
+                let item = if is_delayed { Delayed::stored(item).item } else { item };
+                let amended = lead.amendments.take(number, item);
+                lead.forwarder.push(number, amended.as_ref().map_or(item, |(item, _)| item), Some(reason));
             }
         }
         Ok(())

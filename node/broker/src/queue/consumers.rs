@@ -242,7 +242,7 @@ impl Consumers {
     /// Messages wait for the consumer in front, and it has no room.
     pub fn dismiss_front(&mut self) {
         let Some((key, consumer)) = self.front() else { return };
-        consumer.is_in_line = false;
+        (consumer.is_in_line, consumer.bookmark.is_held_up) = (false, false);
         let lacks_only_allowance =
             consumer.allowance == Some(0) && consumer.prefetch_room() > 0 && consumer.room().1 > 0;
         if lacks_only_allowance && !std::mem::replace(&mut consumer.has_asked_for_allowance, true) {
@@ -265,7 +265,9 @@ impl Consumers {
             }
         }
         outbox.extend(self.hungry.drain(..).map(|(channel, id)| (channel, Notice::Hungry(id))));
-        for key @ (channel, id) in self.recalled.extract_if(.., |_| ran_to_the_end) {
+        let is_reading = |key: &Key| self.all.get(key).is_some_and(|it| it.bookmark.is_held_up);
+        let ended: Vec<Key> = self.recalled.extract_if(.., |key| ran_to_the_end && !is_reading(key)).collect();
+        for key @ (channel, id) in ended {
             self.all.entry(key).and_modify(|consumer| consumer.allowance = Some(0));
             outbox.push((channel, Notice::Recalled(id)));
         }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Kinship, Position, Shipment};
+use crate::message::amqp10::Expression;
 use crate::message::{MessageBlock, Messages};
 use crate::metadata::{Outcome, QueueId};
 use crate::{Name, Refusal};
@@ -49,11 +50,12 @@ pub enum StreamStart {
     },
 }
 
-/// Which of a stream's messages a reader wants, by their `x-stream-filter-value` header.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Which of a stream's messages a reader wants: by their `x-stream-filter-value` header, unless it has only an `expression`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filter {
     pub values: BTreeSet<Bytes>,
     pub takes_unfiltered: bool,
+    pub expression: Option<Expression>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,11 +80,15 @@ pub struct Settlement {
     /// To be requeued, after `basic.nack` or `basic.recover`; and after `basic.reject`.
     pub declined: Vec<Range<u64>>,
     pub failed: Vec<Range<u64>>,
+    /// To be requeued with no count against them.
+    pub released: Vec<Range<u64>>,
+    /// A map of AMQP 1.0 that a quorum queue adds to those that it requeues or dead-letters.
+    pub annotations: Option<Bytes>,
 }
 
 impl Settlement {
     pub fn all(&self) -> impl Iterator<Item = &Range<u64>> {
-        [&self.removed, &self.rejected, &self.declined, &self.failed].into_iter().flatten()
+        [&self.removed, &self.rejected, &self.declined, &self.failed, &self.released].into_iter().flatten()
     }
 
     pub fn count(&self) -> u64 {

@@ -143,6 +143,7 @@ struct Lead {
     returns: Groups<u32>,
     /// Returned, and yet to be copied among the delayed.
     backing_off: Numbers,
+    amendments: returns::Amendments,
     /// Yet to be read and handed to the forwarder.
     dead: Groups<Reason>,
     /// For those two.

@@ -22,6 +22,8 @@ pub struct Bookmark {
     pub next: u64,
     pub filter: Option<Box<Filter>>,
     pub reader: Reader,
+    /// It has more to read, once a block is loaded or its queue has another turn.
+    pub is_held_up: bool,
 }
 
 /// A binary search for the first message stored at or after a time.
@@ -32,9 +34,15 @@ pub struct Search {
 }
 
 impl Filter {
-    fn takes(&self, message: Message<'_>) -> bool {
-        let value = message.parsed_properties().header("x-stream-filter-value");
-        value.and_then(|value| value.text()).map_or(self.takes_unfiltered, |value| self.values.contains(value))
+    fn takes(&self, message: Message<'_>, now_ms: u64) -> bool {
+        let has_value = || {
+            let value = message.parsed_properties().header("x-stream-filter-value").and_then(|value| value.text());
+            value.map_or(self.takes_unfiltered, |value| self.values.contains(value))
+        };
+        match &self.expression {
+            Some(expression) => (self.values.is_empty() || has_value()) && expression.takes(message, now_ms),
+            None => has_value(),
+        }
     }
 }
 
@@ -51,14 +59,14 @@ impl Stream {
             if let Some(filter) = &bookmark.filter {
                 turn.require_strength()?;
                 let rest = bookmark.reader.seek(first, turn.shelf)?;
-                let unwanted = rest.items().take_while(|item| !filter.takes(rest.block.read(item))).count() as u64;
+                let unwanted = rest.items().take_while(|item| !filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
                 if unwanted > 0 {
                     turn.spend_on(&rest.take_front(unwanted, usize::MAX));
                     bookmark.next = first + unwanted;
                     continue;
                 }
                 let wanted = rest.items().take(count.try_into().unwrap_or(usize::MAX));
-                count = wanted.take_while(|item| filter.takes(rest.block.read(item))).count() as u64;
+                count = wanted.take_while(|item| filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
             }
             let messages = bookmark.reader.take(first, &self.readable, (count, room.1), turn.shelf)?;
             bookmark.next = messages.numbers().end;
@@ -130,7 +138,11 @@ impl Queue {
                     self.consumers.dismiss_front();
                     continue;
                 }
-                room => stream.read(&mut consumer.bookmark, room, turn).ok().flatten(),
+                room => {
+                    let read = stream.read(&mut consumer.bookmark, room, turn);
+                    consumer.bookmark.is_held_up = read.is_err();
+                    read.ok().flatten()
+                }
             };
             passed = if parcel.is_some() { 0 } else { passed + 1 };
             match parcel {

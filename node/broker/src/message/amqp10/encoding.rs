@@ -77,6 +77,10 @@ pub fn put_symbols<'a>(out: &mut Vec<u8>, symbols: impl IntoIterator<Item = &'a 
     put_array(out, 0xb3, symbols, |out, symbol| put_long(out, 0xb3, symbol.as_bytes()));
 }
 
+pub fn put_texts<'a>(out: &mut Vec<u8>, texts: impl IntoIterator<Item = &'a str>) {
+    put_array(out, 0xb1, texts, |out, text| put_long(out, 0xb1, text.as_bytes()));
+}
+
 /// The value that it describes must follow.
 #[inline]
 pub fn put_descriptor(out: &mut Vec<u8>, code: u8) -> &mut Vec<u8> {

@@ -5,14 +5,17 @@
 
 mod datum;
 mod encoding;
+mod expression;
 mod from_0_9_1;
 mod sections;
+mod sql;
 mod to_0_9_1;
 mod writing;
 
 pub use datum::{Datum, Described, Items};
-pub use encoding::{Compound, put, put_descriptor, put_list, put_map, put_symbols};
+pub use encoding::{Compound, put, put_descriptor, put_list, put_map, put_symbols, put_texts};
+pub use expression::Expression;
 pub use from_0_9_1::put_table;
 pub use sections::{Sections, property, section};
 pub use to_0_9_1::table_of;
-pub use writing::{Remarks, queue_address};
+pub use writing::{Remarks, escaped, queue_address};

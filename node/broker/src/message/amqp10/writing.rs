@@ -14,8 +14,16 @@ use crate::message::{Message, Properties, Table, Value};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+/// A message with more annotations than this takes no further ones.
+const MAX_ANNOTATED_BYTES: usize = 64 << 10;
+
+/// As part of an address.
+pub fn escaped(name: &[u8]) -> String {
+    percent_encode(name, RESERVED).to_string()
+}
+
 pub fn queue_address(name: &[u8]) -> String {
-    format!("/queues/{}", percent_encode(name, RESERVED))
+    format!("/queues/{}", escaped(name))
 }
 
 /// What the broker says of one delivery.
@@ -125,7 +133,11 @@ impl<'a> Message<'a> {
     pub fn annotated(&self, added: Items<'_>) -> Vec<u8> {
         let names: BTreeSet<_> = added.pairs().filter_map(|(key, _)| key.text()).collect();
         let properties = self.parsed_properties();
-        let Some(sections) = Sections::parse(self.body).ok().filter(|_| self.is_amqp_1_0) else {
+        let sections = Sections::parse(self.body).ok().filter(|_| self.is_amqp_1_0);
+        if sections.map_or(self.properties, |sections| sections.annotations.bytes).len() > MAX_ANNOTATED_BYTES {
+            return self.encode_with(&properties);
+        }
+        let Some(sections) = sections else {
             let own = properties.headers.unwrap_or_default().encoded_fields();
             let mut headers: Vec<u8> =
                 own.filter(|(name, ..)| !names.contains(name)).flat_map(|it| it.2).copied().collect();

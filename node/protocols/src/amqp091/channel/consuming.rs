@@ -8,23 +8,19 @@ use leveret_broker::access::Permission;
 use leveret_broker::metadata::arguments::ConsumerArguments;
 use leveret_broker::metadata::{QueueDefinition, QueueId, QueueKind};
 use leveret_broker::queue::{
-    ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Parcel, Request, Settlement, StreamStart, Subscription, push_range,
+    ChannelId, ConsumerId, Parcel, Request, Settlement, StreamStart, Subscription, push_range,
 };
 use leveret_broker::traffic::{Counter, Traffic};
 use leveret_broker::{Code, Name, Refusal, Resource};
 
-use super::queues::random_name;
 use super::shared_prefetch::SharedPrefetch;
 use super::{Channel, Step, Then};
 use crate::amqp091::method::Method;
+use crate::names::random_name;
 use crate::trunk::Trunk;
-use crate::unacked::{Deadline, Run, Source, Unacked, VOID};
+use crate::unacked::{Deadline, Run, Source, Unacked, REMEMBERED_QUEUES, VOID, WINDOW_RETURN_BYTES};
 use crate::{ConsumerDescription, Context, Happening, Outgoing, ReplyAddress};
 
-/// A consumer's window is handed back in pieces at least this large, to save messages between shards.
-const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
-/// A close waits for this many of the queues that the channel last settled on.
-const REMEMBERED_QUEUES: usize = 64;
 
 pub struct Consumer {
     pub tag: Bytes,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use leveret_broker::access::Permission;
 use leveret_broker::metadata::{Change, Declaration, QueueDefinition};
@@ -12,13 +11,9 @@ use leveret_broker::{Code, Name, Refusal, Resource};
 use super::consuming::timeout_of;
 use super::{Channel, Step, Then};
 use crate::amqp091::method::Method;
+use crate::names::random_name;
 use crate::trunk::Trunk;
 use crate::{Context, Outgoing, ReplyAddress};
-
-pub fn random_name(prefix: &str, cx: &Context<'_>) -> String {
-    let random = [(cx.origin.random)().to_le_bytes(), (cx.origin.random)().to_le_bytes()];
-    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random.as_flattened()))
-}
 
 /// A queue's or exchange's name. Line breaks are dropped, as RabbitMQ drops them.
 pub fn name_from(bytes: &[u8]) -> Result<Name, Refusal> {

@@ -17,6 +17,7 @@ mod output;
 mod reply_address;
 mod session;
 mod settings;
+pub mod stream;
 mod trunk;
 mod unacked;
 mod usage;
@@ -29,7 +30,7 @@ pub use description::*;
 use leveret_broker::Name;
 use leveret_broker::access::Census;
 use leveret_broker::message::MessageBlock;
-use leveret_broker::metadata::{Command, Metadata, Origin, QueueDefinition, QueueId};
+use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
 pub use reply_address::ReplyAddress;
@@ -49,8 +50,6 @@ pub struct Context<'a> {
     pub now: Duration,
     pub origin: Origin,
     pub census: &'a Census,
-    /// The node that last led a queue, as far as this one knows.
-    pub leader_of: &'a dyn Fn(&QueueDefinition) -> Option<u64>,
 }
 
 /// What a session asks of the node. Replies come back as notices for `from`.
@@ -78,6 +77,11 @@ pub enum Outgoing {
     /// Answered like a count, with one consumer if the requester is still there.
     FindRequester {
         at: ReplyAddress,
+        from: ChannelId,
+    },
+    /// Answered with the nodes that have a queue.
+    FindReplicas {
+        queue: QueueId,
         from: ChannelId,
     },
     /// A token, whose verdict the session must be given.

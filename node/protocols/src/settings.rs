@@ -44,6 +44,9 @@ pub struct Settings {
     pub default_vhost: String,
     pub max_sessions: u16,
     pub max_links_per_session: u32,
+    /// What stream clients are offered. Zero is no limit, and no heartbeats.
+    pub stream_frame_max: u32,
+    pub stream_heartbeat_seconds: u16,
     pub max_message_bytes: usize,
     pub max_consumers_per_channel: Option<usize>,
     pub consumer_timeout: Duration,
@@ -86,6 +89,8 @@ impl Default for Settings {
             default_vhost: "/".to_owned(),
             max_sessions: 64,
             max_links_per_session: 256,
+            stream_frame_max: 1 << 20,
+            stream_heartbeat_seconds: 60,
             max_message_bytes: 16 << 20,
             max_consumers_per_channel: None,
             consumer_timeout: Duration::from_secs(30 * 60),

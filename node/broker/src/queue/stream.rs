@@ -115,9 +115,20 @@ impl Queue {
         }
     }
 
+    pub(super) fn serve_outlines(&mut self, leader: u64, outbox: &mut Outbox) {
+        for channel in self.lead.pending.outlines.drain(..) {
+            let first = self.stream.as_ref().and_then(|stream| stream.readable.min());
+            outbox.push((
+                channel,
+                Notice::Answer(Answer::Outline { leader, first, last_batch: self.last_batch.clone() }),
+            ));
+        }
+    }
+
     pub(super) fn dispatch_stream(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         if self.phase == Phase::Serving {
             self.retain(turn);
+            self.lead.pending.teams.appoint(outbox);
         }
         let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))
         else {
@@ -138,7 +149,8 @@ impl Queue {
                     self.consumers.dismiss_front();
                     continue;
                 }
-                room => {
+                (count, bytes) => {
+                    let room = (count, if consumer.reads_chunks { usize::MAX } else { bytes });
                     let read = stream.read(&mut consumer.bookmark, room, turn);
                     consumer.bookmark.is_held_up = read.is_err();
                     read.ok().flatten()
@@ -152,6 +164,7 @@ impl Queue {
         }
         // The log loads for one reader at a time, the first to ask: next time, let that be another.
         self.consumers.pass_turn();
+        self.consumers.tell_last_batch(self.last_batch.start, outbox);
         self.consumers.send(true, outbox);
     }
 

@@ -7,9 +7,9 @@ use crate::value::{Kilobyte, Parsed, any_text, integer, name, size, unless, word
 use crate::{Config, QueueType};
 
 /// RabbitMQ's ceiling. No frame needs to be larger either.
-const MAX_MESSAGE_BYTES: u32 = 512 << 20;
+pub(super) const MAX_MESSAGE_BYTES: u32 = 512 << 20;
 /// The least that RabbitMQ lets a client negotiate.
-const MIN_FRAME_BYTES: u32 = 8192;
+pub(super) const MIN_FRAME_BYTES: u32 = 8192;
 /// The protocol's own minimum, which clients may fill before tuning.
 const MIN_INITIAL_FRAME_BYTES: u32 = 4096;
 
@@ -34,6 +34,8 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     settings.set(&mut config.max_message_size, "max_message_size", max_message_size);
     settings.set(&mut config.connection_max, "connection_max", count_from(0));
     settings.set(&mut config.consumer_max_per_channel, "consumer_max_per_channel", count_from(1));
+    settings.set(&mut config.session_max_per_connection, "session_max_per_connection", integer(1..=u16::MAX));
+    settings.set(&mut config.link_max_per_session, "link_max_per_session", integer(1..=u32::MAX));
     settings.set(&mut config.consumer_timeout, "consumer_timeout", consumer_timeout);
     settings.set(&mut config.default_queue_type, "default_queue_type", word(QUEUE_TYPES));
     config.cluster_name = settings.value("cluster_name", name);

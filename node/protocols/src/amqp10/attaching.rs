@@ -29,6 +29,7 @@ const VOLATILE: &str = "rabbitmq:volatile-queue";
 pub struct Progress {
     /// The queue that it has declared.
     pub declared: Option<Name>,
+    pub leader: Option<u64>,
     /// The filters in force, and whether the queue is a stream.
     subscribed: Option<(Vec<u8>, bool)>,
 }

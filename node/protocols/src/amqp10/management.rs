@@ -122,7 +122,7 @@ fn put_binding(out: &mut Vec<u8>, Binding { destination, source, key, arguments 
     });
 }
 
-fn described(status: u16, queue: &QueueDefinition, (messages, consumers): (u64, usize), trunk: &Trunk, cx: &Context<'_>) -> Outcome {
+fn described(status: u16, queue: &QueueDefinition, (messages, consumers, leader): (u64, usize, Option<u64>), trunk: &Trunk, cx: &Context<'_>) -> Outcome {
     let members: Vec<_> = queue.placement.members.iter().map(|node| cx.metadata.roster().name_of(*node)).collect();
     answered(status, |out| {
         put_map(out, |map| {
@@ -132,7 +132,7 @@ fn described(status: u16, queue: &QueueDefinition, (messages, consumers): (u64, 
             map.put("consumer_count").put(consumers as u32);
             put_table(map.put("arguments").slot(), Table::stored(&queue.arguments), Datum::Text);
             put_texts(map.put("replicas").slot(), members.iter().map(|name| &**name));
-            let leader = (cx.leader_of)(queue).map(|node| cx.metadata.roster().name_of(node));
+            let leader = leader.or(queue.placement.members.first().copied()).map(|node| cx.metadata.roster().name_of(node));
             leader.iter().for_each(|name| _ = map.put("leader").put(&**name));
         });
     })
@@ -239,11 +239,19 @@ impl Session {
             }
             (Some(_), _, Some(Answer::Counted { consumers: 1, .. })) => {
                 let plain = QueueDefinition::durable(name.clone(), QueueKind::Classic);
-                Ok(described(200, &QueueDefinition { durable: false, auto_delete: true, owner: Some(0), ..plain }, (0, 1), trunk, cx))
+                Ok(described(200, &QueueDefinition { durable: false, auto_delete: true, owner: Some(0), ..plain }, (0, 1, None), trunk, cx))
             }
             (Some(_), ..) | (_, Err(_), _) => Err(missing()),
             (_, Ok(queue), Some(Answer::Counted { messages, consumers })) => {
-                Ok(described(if self.progress.declared.is_some() { 201 } else { 200 }, queue, (messages, consumers), trunk, cx))
+                Ok(described(if self.progress.declared.is_some() { 201 } else { 200 }, queue, (messages, consumers, self.progress.leader), trunk, cx))
+            }
+            (_, Ok(queue), Some(Answer::Replicas { leader, .. })) => {
+                self.progress.leader = leader;
+                Ok(Outcome::Waiting(self.ask(queue.id, Request::Count, trunk)))
+            }
+            (_, Ok(queue), _) if queue.placement.members.len() > 1 => {
+                trunk.outgoing.push(Outgoing::FindReplicas { queue: queue.id, from: self.id });
+                Ok(Outcome::Waiting(Step::Asked(1)))
             }
             (_, Ok(queue), _) => Ok(Outcome::Waiting(self.ask(queue.id, Request::Count, trunk))),
         }

@@ -39,10 +39,37 @@ pub enum Expression {
     ApplicationProperty(Bytes),
     Not(Box<Self>),
     IsNull(Box<Self>),
-    Like(Box<Self>, Pattern),
+    Like(Box<Self>, Likeness),
     In(Box<Self>, Vec<Self>),
     Operation(Operator, Box<[Self; 2]>),
 }
+
+/// It travels between nodes as its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Likeness(String, Pattern);
+
+impl TryFrom<String> for Likeness {
+    type Error = &'static str;
+
+    fn try_from(regex: String) -> Result<Self, Self::Error> {
+        Pattern::new(&regex).map(|pattern| Self(regex, pattern)).map_err(|_| "a pattern is too large")
+    }
+}
+
+impl From<Likeness> for String {
+    fn from(likeness: Likeness) -> Self {
+        likeness.0
+    }
+}
+
+impl PartialEq for Likeness {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Likeness {}
 
 #[derive(Clone, Copy)]
 enum Term<'a> {
@@ -155,8 +182,7 @@ impl Expression {
 
     /// `regex` is for the whole value.
     pub(super) fn like(self, regex: &str) -> Result<Self, String> {
-        let pattern = Pattern::new(&format!(r"(?s)\A{regex}\z")).map_err(|_| "a pattern is too large")?;
-        Ok(Self::Like(Box::new(self), pattern))
+        Ok(Self::Like(Box::new(self), format!(r"(?s)\A{regex}\z").try_into()?))
     }
 
     /// From the map of a filter on properties, or else on application properties.
@@ -207,8 +233,8 @@ impl Expression {
                 _ => Term::Unknown,
             },
             Self::IsNull(inner) => Term::Bool(matches!(inner.value(subject), Term::Unknown)),
-            Self::Like(inner, pattern) => match inner.value(subject) {
-                Term::Bytes(bytes) => Term::Bool(pattern.is_match(&String::from_utf8_lossy(bytes))),
+            Self::Like(inner, Likeness(_, pattern)) => match inner.value(subject) {
+                Term::Bytes(bytes) => Term::Bool(pattern.matches(&String::from_utf8_lossy(bytes))),
                 _ => Term::Unknown,
             },
             Self::In(inner, choices) => match inner.value(subject) {

@@ -34,6 +34,8 @@ pub struct Config {
     pub max_message_size: usize,
     pub connection_max: Option<usize>,
     pub consumer_max_per_channel: Option<usize>,
+    pub session_max_per_connection: u16,
+    pub link_max_per_session: u32,
     pub consumer_timeout: Duration,
     pub are_shovel_queues_predeclared: bool,
     pub default_user: String,
@@ -259,6 +261,8 @@ impl Default for Config {
             max_message_size: 16 << 20,
             connection_max: None,
             consumer_max_per_channel: None,
+            session_max_per_connection: 64,
+            link_max_per_session: 256,
             consumer_timeout: Duration::from_secs(30 * 60),
             are_shovel_queues_predeclared: false,
             default_user: GUEST.into(),
@@ -323,6 +327,8 @@ impl fmt::Debug for Config {
             .field("max_message_size", &self.max_message_size)
             .field("connection_max", &self.connection_max)
             .field("consumer_max_per_channel", &self.consumer_max_per_channel)
+            .field("session_max_per_connection", &self.session_max_per_connection)
+            .field("link_max_per_session", &self.link_max_per_session)
             .field("consumer_timeout", &self.consumer_timeout)
             .field("are_shovel_queues_predeclared", &self.are_shovel_queues_predeclared)
             .field("default_user", &self.default_user)

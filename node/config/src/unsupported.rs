@@ -66,7 +66,7 @@ const NO_EFFECT: &[Row] = &[
     // Connections and sockets.
     (
         TOP_LEVEL,
-        "channel_max_per_node link_max_per_session session_max_per_connection ranch_connection_max
+        "channel_max_per_node ranch_connection_max
          reverse_dns_lookups num_acceptors.tcp num_acceptors.ssl ssl_allow_poodle_attack
          socket_writer.gc_threshold tcp_listen_options message_interceptors.*.*.*",
     ),

@@ -3,6 +3,7 @@
 //! Internal to Leveret: any release may change it. No I/O, and time and randomness come as arguments.
 
 pub mod amqp091;
+pub mod amqp10;
 mod arrival;
 mod batches;
 mod describing;
@@ -11,6 +12,7 @@ mod dialect;
 mod heartbeat;
 mod input;
 mod login;
+mod names;
 mod output;
 mod reply_address;
 mod session;
@@ -77,7 +79,7 @@ pub enum Outgoing {
         at: ReplyAddress,
         from: ChannelId,
     },
-    /// Answered with the nodes that have a stream.
+    /// Answered with the nodes that have a queue.
     FindReplicas {
         queue: QueueId,
         from: ChannelId,

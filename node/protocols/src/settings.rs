@@ -40,6 +40,10 @@ pub struct Settings {
     pub initial_frame_max: u32,
     pub frame_max: u32,
     pub channel_max: u16,
+    /// These three are for AMQP 1.0, whose clients need not name a vhost.
+    pub default_vhost: String,
+    pub max_sessions: u16,
+    pub max_links_per_session: u32,
     /// What stream clients are offered. Zero is no limit, and no heartbeats.
     pub stream_frame_max: u32,
     pub stream_heartbeat_seconds: u16,
@@ -82,6 +86,9 @@ impl Default for Settings {
             initial_frame_max: 8192,
             frame_max: 131_072,
             channel_max: 2047,
+            default_vhost: "/".to_owned(),
+            max_sessions: 64,
+            max_links_per_session: 256,
             stream_frame_max: 1 << 20,
             stream_heartbeat_seconds: 60,
             max_message_bytes: 16 << 20,

@@ -33,6 +33,8 @@ fn every_supported_key_reaches_its_field() {
         max_message_size: 1_000_000,
         connection_max: Some(1000),
         consumer_max_per_channel: Some(10),
+        session_max_per_connection: 2,
+        link_max_per_session: 3,
         consumer_timeout: Duration::from_secs(60),
         are_shovel_queues_predeclared: true,
         default_user: "ada".into(),

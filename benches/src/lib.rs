@@ -1,11 +1,12 @@
 //! Internal to Leveret: the benchmarks behind `leveret bench`. Its API may change in any release.
 //!
 //! [`amqp`] loads any AMQP 0-9-1 broker through its sockets alone, so it may not use Leveret's own codec: a mistake
-//! shared by both ends would go unseen. [`stream`] does the same through the stream protocol.
+//! shared by both ends would go unseen. [`amqp10`] and [`stream`] do the same through the other two protocols.
 //! [`storage`] drives the log engine with no broker above it. The other modules
 //! measure and present results for every benchmark.
 
 pub mod amqp;
+pub mod amqp10;
 mod hdr_log;
 mod interrupt;
 mod latency;
@@ -21,6 +22,8 @@ mod units;
 pub enum Command {
     /// Publish to and consume from any AMQP 0-9-1 broker, and report rates and latencies
     Amqp(amqp::Options),
+    /// Pass messages through a queue over AMQP 1.0, on a broker that has RabbitMQ's addresses, and report the rate
+    Amqp10(amqp10::Options),
     /// Fill streams through the stream protocol of any broker, replay them, and report both rates
     Stream(stream::Options),
     /// Append to, sync and read the log engine on a disk, and compare with the raw disk
@@ -31,6 +34,7 @@ pub enum Command {
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Amqp(options) => amqp::run(&options),
+        Command::Amqp10(options) => amqp10::run(&options),
         Command::Stream(options) => stream::run(&options),
         Command::Storage(options) => storage::run(&options),
     }

@@ -26,4 +26,5 @@ mod workload;
 
 pub(crate) use client::{Uri, UriText};
 pub use options::Options;
+pub(crate) use queues::with_queue;
 pub(crate) use run::run;

@@ -1,6 +1,7 @@
 //! Declares the run's queues, and deletes those that it created.
 
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -68,4 +69,21 @@ pub fn delete_created(uri: &Uri, workload: &Workload, queues: &[Queue]) -> Resul
         connection.call(|out| request::queue_delete(out, &queue.name), Reply::DeleteOk)?;
     }
     connection.close()
+}
+
+/// For the other generators: makes a queue for as long as `work` takes, and tells that which broker has it.
+pub fn with_queue<T>(
+    uri: &Uri,
+    name: &str,
+    kind: &str,
+    timeout: Duration,
+    work: impl FnOnce(Broker) -> Result<T>,
+) -> Result<T> {
+    let mut connection = Connection::open(uri, timeout)?;
+    request::queue_declare_durable(connection.output(), name, kind);
+    declared_messages(&mut connection).with_context(|| format!("declaring queue `{name}`"))?;
+    let outcome = work(connection.broker(uri));
+    let deleted =
+        connection.call(|out| request::queue_delete(out, name), Reply::DeleteOk).and_then(|()| connection.close());
+    outcome.and_then(|outcome| deleted.map(|()| outcome))
 }

@@ -86,6 +86,10 @@ impl Fields {
 
     /// One, or a list.
     pub fn uris(&mut self, key: &str) -> Read<Vec<Uri>> {
+        self.uris_for(key, false)
+    }
+
+    pub fn uris_for(&mut self, key: &str, is_amqp_1_0: bool) -> Read<Vec<Uri>> {
         let listed = match required(key, self.take(key))? {
             Json::Array(listed) => listed,
             one => vec![one],
@@ -94,7 +98,8 @@ impl Fields {
         if !(1..=MAX_URIS).contains(&listed.len()) {
             return Err(expected());
         }
-        let parse = |text| Uri::parse(text).map_err(|why| format!("`{key}` is not a valid URI: {why}"));
+        let parse =
+            |text| Uri::parse_for(text, is_amqp_1_0).map_err(|why| format!("`{key}` is not a valid URI: {why}"));
         listed.iter().map(|json| json.as_str().ok_or_else(expected).and_then(parse)).collect()
     }
 

@@ -6,6 +6,7 @@
 pub mod advanced_config;
 mod fields;
 mod link;
+mod overlay;
 pub mod pausing;
 mod plan;
 pub mod propagation;

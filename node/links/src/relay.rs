@@ -259,7 +259,7 @@ impl Relay {
             // Its other queues may have stored it, and get a copy with each retry.
             self.window = 1;
             self.refusal = Some((
-                "the destination has refused a message: a queue is full, or out of reach".to_owned(),
+                "the destination has refused a message: a queue is full, missing or out of reach".to_owned(),
                 self.arrived,
             ));
         }

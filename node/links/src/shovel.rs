@@ -5,9 +5,9 @@ use leveret_broker::message::{Properties, Table, Value};
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::fields::{Fields, Read, wrong};
+use crate::fields::{Fields, Read, required, wrong};
 use crate::link::USUAL_PREFETCH;
-use crate::{AckMode, Pace, Uri};
+use crate::{AckMode, Pace, Uri, overlay};
 
 /// What is done at an end each time it is connected.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum Preparation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub uris: Vec<Uri>,
+    /// Of its link, if it speaks AMQP 1.0.
+    pub address: Option<String>,
     pub preparations: Vec<Preparation>,
 }
 
@@ -37,7 +39,7 @@ pub enum DeleteAfter {
 pub struct Shovel {
     pub pace: Pace,
     pub source: Endpoint,
-    /// Empty for the one that was declared last.
+    /// Or the address. Empty for the one that was declared last.
     pub queue: String,
     pub consumer_arguments: Bytes,
     pub delete_after: DeleteAfter,
@@ -47,6 +49,8 @@ pub struct Shovel {
     pub key: Option<String>,
     /// Encoded. They replace the message's own.
     pub properties: Option<Vec<u8>>,
+    /// The same for a destination of AMQP 1.0, as sections.
+    pub overlay: Vec<u8>,
     pub adds_forward_headers: bool,
     pub adds_timestamp_header: bool,
     pub drops_unroutable: bool,
@@ -57,7 +61,7 @@ pub struct Shovel {
 /// As in RabbitMQ, the protocol `local` stays in this cluster whatever host is named.
 pub(crate) fn uris(fields: &mut Fields, key: &str, protocol_key: &str) -> Read<Vec<Uri>> {
     match fields.word(protocol_key, &["amqp091", "local", "amqp10"].map(|word| (word, word)))? {
-        Some("amqp10") => Err(format!("`{protocol_key}` is amqp10, which this release of Leveret does not speak")),
+        Some("amqp10") => fields.uris_for(key, true),
         Some("local") => Ok(fields.uris(key)?.into_iter().map(Uri::made_local).collect()),
         _ => fields.uris(key),
     }
@@ -120,62 +124,117 @@ fn queue_of(fields: &mut Fields, end: &str, is_predeclared: bool) -> Read<(Optio
     }
 }
 
+impl Endpoint {
+    /// `key` has its address, if its URIs are of AMQP 1.0.
+    pub(crate) fn new(uris: Vec<Uri>, fields: &mut Fields, key: &str) -> Read<Self> {
+        let is_amqp_1_0 = uris.iter().any(|uri| uri.amqp_1_0.is_some());
+        let address = is_amqp_1_0.then(|| required(key, fields.text(key)?)).transpose()?;
+        Ok(Self { uris, address, preparations: Vec::new() })
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        if self.address.is_some() { "amqp10" } else { "amqp091" }
+    }
+}
+
 impl Shovel {
+    /// With nothing yet that is particular to either protocol.
+    pub(crate) fn between(
+        source: Endpoint,
+        destination: Endpoint,
+        pace: Pace,
+        delete_after: DeleteAfter,
+    ) -> Read<Self> {
+        if source.address.is_some() && delete_after == DeleteAfter::QueueLength {
+            return Err("a source of AMQP 1.0 cannot tell its queue-length".to_owned());
+        }
+        let addresses = [("src-address", source.address.clone()), ("dest-address", destination.address.clone())];
+        let ends = addresses.into_iter().filter_map(|(key, address)| Some((key, address?))).collect();
+        let (consumer_arguments, exchange, key, properties, overlay) = Default::default();
+        let (queue, [adds_forward_headers, adds_timestamp_header, drops_unroutable]) =
+            (source.address.clone().unwrap_or_default(), [false; 3]);
+        Ok(Self {
+            pace,
+            source,
+            queue,
+            consumer_arguments,
+            delete_after,
+            destination,
+            exchange,
+            key,
+            properties,
+            overlay,
+            adds_forward_headers,
+            adds_timestamp_header,
+            drops_unroutable,
+            ends,
+        })
+    }
+
     /// `is_predeclared` is the default for both ends.
     pub fn parse(value: &Json, is_predeclared: bool) -> Read<Self> {
         let mut fields = Fields::of("value", value.clone())?;
-        let (sources, destinations) =
-            (uris(&mut fields, "src-uri", "src-protocol")?, uris(&mut fields, "dest-uri", "dest-protocol")?);
+        let source = Endpoint::new(uris(&mut fields, "src-uri", "src-protocol")?, &mut fields, "src-address")?;
+        let destination = Endpoint::new(uris(&mut fields, "dest-uri", "dest-protocol")?, &mut fields, "dest-address")?;
         ["prefetch-count", "delete-after"].into_iter().for_each(|older| fields.also(&format!("src-{older}"), older));
         for older in ["add-forward-headers", "add-timestamp-header", "publish-properties"] {
             fields.also(&format!("dest-{older}"), older);
         }
-        let mut ends = Vec::new();
+        // These two only protect its parameter from being deleted.
+        fields.flag("internal")?;
+        fields.object("internal_owner")?;
+        let pace = Pace {
+            ack_mode: fields.word("ack-mode", &AckMode::WORDS)?.unwrap_or_default(),
+            prefetch: fields.number("src-prefetch-count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
+            reconnect_delay: fields.reconnect_delay("reconnect-delay")?,
+        };
+        let mut shovel = Self {
+            adds_forward_headers: fields.is_set("dest-add-forward-headers")?,
+            adds_timestamp_header: fields.is_set("dest-add-timestamp-header")?,
+            drops_unroutable: drops_unroutable(&mut fields, "dest-unroutable")?,
+            ..Self::between(source, destination, pace, delete_after(&mut fields, "src-delete-after")?)?
+        };
         for key in ["src-queue", "src-exchange", "src-exchange-key", "dest-exchange", "dest-exchange-key", "dest-queue"]
         {
-            ends.extend(fields.0.get(key).and_then(Json::as_str).map(|text| (key, text.to_owned())));
+            shovel.ends.extend(fields.0.get(key).and_then(Json::as_str).map(|text| (key, text.to_owned())));
         }
+        if shovel.source.address.is_none() {
+            shovel.read_source(&mut fields, is_predeclared)?;
+        }
+        if shovel.destination.address.is_none() {
+            let (queue, preparations) = queue_of(&mut fields, "dest", is_predeclared)?;
+            let (exchange, key) = (fields.text("dest-exchange")?, fields.text("dest-exchange-key")?);
+            (shovel.exchange, shovel.key) = (queue.as_ref().map(|_| String::new()).or(exchange), queue.or(key));
+            (shovel.destination.preparations, shovel.properties) =
+                (preparations, properties(&mut fields, "dest-publish-properties")?);
+        } else {
+            shovel.overlay = overlay::read(
+                &mut fields,
+                ["dest-message-annotations", "dest-properties", "dest-application-properties"],
+            )?;
+        }
+        if matches!((shovel.pace.ack_mode, shovel.delete_after), (AckMode::NoAck, DeleteAfter::Messages(_))) {
+            return Err("a number for `src-delete-after` needs an `ack-mode` other than no-ack".to_owned());
+        }
+        fields.finish().map(|()| shovel)
+    }
+
+    fn read_source(&mut self, fields: &mut Fields, is_predeclared: bool) -> Read<()> {
         // Any other type of queue would refuse its consumer, and keep the stream from being declared.
         if fields.0.get("src-consumer-args").is_some_and(|it| it.get("x-stream-offset").is_some()) {
             let mut arguments = fields.object("src-queue-args")?;
             arguments.0.entry("x-queue-type").or_insert("stream".into());
             fields.0.insert("src-queue-args".to_owned(), arguments.0.into());
         }
-        let (queue, mut at_source) = queue_of(&mut fields, "src", is_predeclared)?;
-        let (source_exchange, key) =
-            (fields.text("src-exchange")?, fields.text("src-exchange-key")?.unwrap_or_default());
-        at_source.extend(source_exchange.map(|exchange| Preparation::Tap { exchange, key }));
-        if at_source.is_empty() {
+        let (queue, mut preparations) = queue_of(fields, "src", is_predeclared)?;
+        let (exchange, key) = (fields.text("src-exchange")?, fields.text("src-exchange-key")?.unwrap_or_default());
+        preparations.extend(exchange.map(|exchange| Preparation::Tap { exchange, key }));
+        if preparations.is_empty() {
             return Err("`src-queue` or `src-exchange` is needed".to_owned());
         }
-        let (destination_queue, at_destination) = queue_of(&mut fields, "dest", is_predeclared)?;
-        let (exchange, key) = (fields.text("dest-exchange")?, fields.text("dest-exchange-key")?);
-        // These two only protect its parameter from being deleted.
-        fields.flag("internal")?;
-        fields.object("internal_owner")?;
-        let shovel = Self {
-            pace: Pace {
-                ack_mode: fields.word("ack-mode", &AckMode::WORDS)?.unwrap_or_default(),
-                prefetch: fields.number("src-prefetch-count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
-                reconnect_delay: fields.reconnect_delay("reconnect-delay")?,
-            },
-            source: Endpoint { uris: sources, preparations: at_source },
-            queue: queue.unwrap_or_default(),
-            consumer_arguments: fields.table("src-consumer-args")?,
-            delete_after: delete_after(&mut fields, "src-delete-after")?,
-            destination: Endpoint { uris: destinations, preparations: at_destination },
-            exchange: destination_queue.as_ref().map(|_| String::new()).or(exchange),
-            key: destination_queue.or(key),
-            properties: properties(&mut fields, "dest-publish-properties")?,
-            adds_forward_headers: fields.is_set("dest-add-forward-headers")?,
-            adds_timestamp_header: fields.is_set("dest-add-timestamp-header")?,
-            drops_unroutable: drops_unroutable(&mut fields, "dest-unroutable")?,
-            ends,
-        };
-        if matches!((shovel.pace.ack_mode, shovel.delete_after), (AckMode::NoAck, DeleteAfter::Messages(_))) {
-            return Err("a number for `src-delete-after` needs an `ack-mode` other than no-ack".to_owned());
-        }
-        fields.finish().map(|()| shovel)
+        (self.queue, self.source.preparations) = (queue.unwrap_or_default(), preparations);
+        self.consumer_arguments = fields.table("src-consumer-args")?;
+        Ok(())
     }
 
     /// As far as its definition tells. Deliveries cannot: a message in a queue may have kept the offset that it had in a stream.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use leveret_broker::message::amqp10::{Datum, Remarks, Sections, put_map};
 use leveret_broker::message::{Message, Properties, RECEIVED_FROM, Site, Table, TableBuilder, Value, hops_in};
 
 use crate::{Kind, LinkId, Shovel, Upstream};
@@ -66,7 +67,12 @@ impl Stamp {
     pub fn apply(&self, message: Message<'_>, is_redelivered: bool, now_ms: u64) -> Option<Vec<u8>> {
         let entry = || self.entry.clone().with("redelivered", Value::Bool(is_redelivered));
         let (upstream, exchange, routing_key) = match &self.rule {
-            Rule::Shovel(shovel) => return Some(self.shovelled(shovel, message, now_ms)),
+            Rule::Shovel(shovel) if shovel.destination.address.is_some() => {
+                return Some(self.overlaid(shovel, message, now_ms));
+            }
+            Rule::Shovel(shovel) => {
+                return Some(self.shovelled(shovel, message.as_amqp_0_9_1(&mut Vec::new()), now_ms));
+            }
             Rule::Exchange { upstream, .. } => (upstream, self.link.name.as_bytes(), message.routing_key),
             Rule::Queue(upstream) => (upstream, &b""[..], self.link.name.as_bytes()),
         };
@@ -107,6 +113,33 @@ impl Stamp {
         }
         let entry = entry.with(VISITS, Value::Integer(visits.unwrap_or(0).saturating_add(1)));
         extended(headers, RECEIVED_FROM, &entry, &Value::array_of(others))
+    }
+
+    /// For a destination of AMQP 1.0, whose client converts what is left as it is here.
+    fn overlaid(&self, shovel: &Shovel, message: Message<'_>, now_ms: u64) -> Vec<u8> {
+        let properties = message.parsed_properties();
+        if shovel.overlay.is_empty() && !shovel.adds_forward_headers && !shovel.adds_timestamp_header {
+            return message.encode_with(&properties);
+        }
+        let (given, mut annotations, mut own) =
+            (Sections::parse(&shovel.overlay).unwrap_or_default(), Vec::new(), Vec::new());
+        put_map(&mut annotations, |map| {
+            given.annotations.pairs().for_each(|(key, value)| _ = map.put(key).put(value));
+            for key in
+                ["shovelled-by", "shovel-type", "shovel-name"].into_iter().filter(|_| shovel.adds_forward_headers)
+            {
+                map.entry(format!("x-opt-{key}"), self.entry.table().get(key).and_then(Value::text).map(Datum::Text));
+            }
+            shovel
+                .adds_timestamp_header
+                .then(|| map.entry("x-opt-shovelled-timestamp", Datum::Long(now_ms.cast_signed())));
+        });
+        let tail = message.put_amqp_1_0(Remarks { hides_route: message.is_amqp_1_0, ..Remarks::default() }, &mut own);
+        own.extend_from_slice(tail);
+        let added = Sections { annotations: Datum::stored(&annotations).items(), ..given };
+        let body = Sections::parse(&own).map(|own| own.overlaid(&added));
+        let envelope = Properties { delivery_mode: properties.delivery_mode, ..Properties::default() };
+        Message { body: body.as_ref().unwrap_or(&own), is_amqp_1_0: true, ..message }.encode_with(&envelope)
     }
 
     fn shovelled(&self, shovel: &Shovel, message: Message<'_>, now_ms: u64) -> Vec<u8> {

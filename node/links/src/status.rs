@@ -59,7 +59,10 @@ impl LinkStatus {
         let first = |uris: &[Uri]| uris.first().map(|uri| uri.public.clone()).unwrap_or_default();
         let (source_uri, destination_uri, details) = match job {
             Job::Shovel(shovel) => {
-                let details = shovel.ends.iter().map(|(key, text)| (key.replace('-', "_"), text.clone())).collect();
+                let ends = shovel.ends.iter().map(|(key, text)| (key.replace('-', "_"), text.clone()));
+                let protocols = [("src_protocol", &shovel.source), ("dest_protocol", &shovel.destination)];
+                let details =
+                    ends.chain(protocols.map(|(key, end)| (key.to_owned(), end.protocol().to_owned()))).collect();
                 (first(&shovel.source.uris), first(&shovel.destination.uris), details)
             }
             Job::Federate(upstream) => {

@@ -21,6 +21,7 @@ pub struct Uri {
     pub user: Option<String>,
     pub password: Option<String>,
     pub vhost: Option<String>,
+    pub amqp_1_0: Option<Amqp10>,
     pub tls: Option<Tls>,
     pub mechanisms: Vec<Mechanism>,
     pub heartbeat_seconds: u16,
@@ -31,6 +32,13 @@ pub struct Uri {
     pub ignored: Vec<String>,
     /// Without the credentials and the query.
     pub public: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Amqp10 {
+    /// What the `open` frame names, if that is neither the host nor a vhost.
+    pub hostname: Option<String>,
+    pub skips_sasl: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -68,6 +76,7 @@ impl Uri {
             user: None,
             password: None,
             vhost,
+            amqp_1_0: None,
             tls: None,
             mechanisms: Vec::new(),
             heartbeat_seconds: 10,
@@ -80,6 +89,10 @@ impl Uri {
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_for(text, false)
+    }
+
+    pub fn parse_for(text: &str, is_amqp_1_0: bool) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("it is longer than {MAX_BYTES} bytes"));
         }
@@ -105,6 +118,7 @@ impl Uri {
                 credentials.split_once(':').map_or((credentials, None), |(user, rest)| (user, Some(rest)));
             (uri.user, uri.password) = (Some(decode(user)?), password.map(decode).transpose()?);
         }
+        uri.amqp_1_0 = is_amqp_1_0.then(Amqp10::default);
         uri.tls = (scheme == "amqps").then(Tls::default);
         if !host.is_empty() {
             let usual_port = if uri.tls.is_some() { 5671 } else { 5672 };
@@ -116,7 +130,9 @@ impl Uri {
             let (key, value) = pair.split_once('=').ok_or("its query must be made of key=value")?;
             uri.take_option(key.as_str(), decode(value)?)?;
         }
-        if uri.mechanisms.is_empty() {
+        if uri.mechanisms.is_empty() && is_amqp_1_0 && uri.user.is_none() {
+            uri.mechanisms = vec![Mechanism::Anonymous];
+        } else if uri.mechanisms.is_empty() {
             uri.mechanisms = vec![Mechanism::Plain, Mechanism::AmqPlain];
         }
         match &uri.tls {
@@ -141,6 +157,29 @@ impl Uri {
     }
 
     fn take_option(&mut self, key: &str, value: String) -> Result<(), String> {
+        match (key, &*value, &mut self.amqp_1_0) {
+            ("sasl", "none", Some(own)) => own.skips_sasl = true,
+            ("sasl", "anon", Some(_)) => self.mechanisms.push(Mechanism::Anonymous),
+            ("sasl", "external", Some(_)) => self.mechanisms.push(Mechanism::External),
+            ("sasl", "plain", Some(_)) => self.mechanisms.push(Mechanism::Plain),
+            ("sasl", _, Some(_)) => return Err("`sasl` must be plain, anon, external or none".to_owned()),
+            ("hostname", _, Some(_)) if value.len() > MAX_VHOST_BYTES => {
+                return Err("`hostname` is too long".to_owned());
+            }
+            ("hostname", name, Some(own)) => match name.strip_prefix("vhost:") {
+                Some(vhost) => self.vhost = Some(vhost.to_owned()),
+                None => own.hostname = Some(value),
+            },
+            ("idle_time_out", _, Some(_)) => {
+                self.heartbeat_seconds = number::<u32>(key, &value)?.div_ceil(1000).try_into().unwrap_or(u16::MAX);
+            }
+            ("max_frame_size", _, Some(_)) => self.frame_max = number(key, &value)?,
+            _ => self.take_common_option(key, value)?,
+        }
+        Ok(())
+    }
+
+    fn take_common_option(&mut self, key: &str, value: String) -> Result<(), String> {
         match key {
             "heartbeat" => self.heartbeat_seconds = number(key, &value)?,
             "frame_max" => self.frame_max = number(key, &value)?,

@@ -37,9 +37,6 @@ pub fn screen(definitions: &mut Definitions, target: &Broker) -> anyhow::Result<
                 ("bindings", _) if ends_of(entry).iter().any(|end| unbindable.contains(end)) => {
                     "one of its ends stays behind"
                 }
-                (_, SHOVEL) if target.is_leveret() && speaks_amqp_1_0(entry) => {
-                    "Leveret's shovels do not speak AMQP 1.0"
-                }
                 (_, SHOVEL) if lacks("rabbitmq_shovel") => "the target lacks the rabbitmq_shovel plugin",
                 (_, UPSTREAM | UPSTREAM_SET) if lacks("rabbitmq_federation") => {
                     "the target lacks the rabbitmq_federation plugin"
@@ -62,10 +59,6 @@ pub fn screen(definitions: &mut Definitions, target: &Broker) -> anyhow::Result<
 /// Leveret answers for itself.
 fn has_exchange_type(target: &Broker, kind: &Json) -> bool {
     target.is_leveret() || list(&target.overview, "exchange_types").iter().any(|known| known["name"] == *kind)
-}
-
-fn speaks_amqp_1_0(shovel: &Json) -> bool {
-    ["src-protocol", "dest-protocol"].iter().any(|key| shovel["value"][key] == "amqp10")
 }
 
 fn ends_of(binding: &Json) -> [(String, Place); 2] {

@@ -27,8 +27,16 @@ impl Heartbeat {
         (seconds > 0).then(|| Self::with(interval, 2 * interval, now))
     }
 
+    /// For AMQP 1.0, where each side has a limit of its own, or 0 for none.
+    pub fn of_idle_times(theirs_ms: Option<u32>, own_ms: u32, now: Duration) -> Option<Self> {
+        let [theirs, own] =
+            [theirs_ms.unwrap_or(0), own_ms].map(|ms| (ms > 0).then(|| Duration::from_millis(ms.into())));
+        let never = Duration::from_secs(u32::MAX.into());
+        theirs.or(own).map(|_| Self::with(theirs.unwrap_or(never) / 2, own.unwrap_or(never), now))
+    }
+
     /// This side is silent for no longer than `interval`, and takes the other for dead after `patience`.
-    pub fn with(interval: Duration, patience: Duration, now: Duration) -> Self {
+    fn with(interval: Duration, patience: Duration, now: Duration) -> Self {
         let tick = (interval.min(patience) / 2).max(SHORTEST_TICK);
         let silent_ticks_allowed = patience.as_millis().div_ceil(tick.as_millis());
         Self { tick, next_tick: now + tick, has_sent: false, has_received: true, silent_ticks: 0, silent_ticks_allowed }

@@ -48,8 +48,10 @@ pub fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut 
     let (arrival, it, tls) = (&found.arrival, &found.description, found.arrival.tls.as_deref());
     let (certificate, properties) =
         (tls.and_then(|tls| tls.certificate.as_ref()), || table_to_json(&it.client_properties));
-    let (protocol, kind) =
-        if arrival.direct.is_some() { ("Direct 0-9-1", "direct") } else { (it.protocol.name(), "network") };
+    let (protocol, kind) = match (arrival.direct.is_some(), it.protocol.name()) {
+        (true, name) => (name.replace("AMQP", "Direct"), "direct"),
+        (false, name) => (name.to_owned(), "network"),
+    };
     show!(fields, {
         "name": arrival.name(), "node": call.node_name(node), "user": it.user, "vhost": it.vhost, "state": it.state,
         "user_who_performed_action": it.user, "protocol": protocol, "type": kind, "auth_mechanism": it.mechanism,

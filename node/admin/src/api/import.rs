@@ -159,13 +159,7 @@ impl<'a> Plan<'a> {
     }
 
     fn parameter(&mut self, mut entry: Object) -> Result<Vec<Provision>, Failure> {
-        match link_definitions::check(&entry) {
-            // Nothing in it is wrong, and the other definitions should not wait for it.
-            Err(failure) if link_definitions::needs_amqp_1_0(&entry) => {
-                self.caveats.push(format!("it will not run: {}", failure.reason))
-            }
-            outcome => self.caveats.extend(link_definitions::caveat(&outcome?)),
-        }
+        self.caveats.extend(link_definitions::caveat(&link_definitions::check(&entry)?));
         if self.drop_mirroring(entry.0.get_mut("value")) {
             parameters::from_json(&self.metadata, &entry, self.pauses_new_links)
         } else {

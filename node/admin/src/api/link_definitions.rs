@@ -26,12 +26,6 @@ pub fn check(parameter: &Object) -> Result<Reach, Failure> {
     checked.map_err(|why| Failure::bad(format!("{component} '{name}' is refused: {why}")))
 }
 
-pub fn needs_amqp_1_0(parameter: &Object) -> bool {
-    parameter
-        .get("value")
-        .is_some_and(|value| ["src-protocol", "dest-protocol"].iter().any(|key| value[key] == "amqp10"))
-}
-
 pub fn caveat(reach: &Reach) -> Option<String> {
     let ignored = reach.iter().flat_map(|(key, uri, _)| uri.ignored.iter().map(move |it| format!("`{it}` in `{key}`")));
     Some(Vec::from_iter(ignored).join(", ")).filter(|all| !all.is_empty()).map(|all| format!("{all} has no effect"))
@@ -50,6 +44,9 @@ async fn is_local(call: &Call, uri: &Uri) -> bool {
 
 pub async fn check_reach(call: &Call, reach: &Reach) -> Result<(), Failure> {
     for (key, uri, vhost) in reach {
+        // Over AMQP 1.0, the broker chooses for a client that names none.
+        let is_unnamed = uri.amqp_1_0.is_some() && uri.vhost.is_none();
+        let vhost: &str = if is_unnamed { &call.node().settings().amqp.default_vhost } else { vhost };
         let may_enter = call.by.is_operator() || call.metadata.vhost(vhost).is_some_and(|it| call.by.may_enter(it));
         if !may_enter && is_local(call, uri).await {
             return Err(Failure::bad(format!("`{key}`: user '{}' may not connect to vhost '{vhost}'", call.by.name)));

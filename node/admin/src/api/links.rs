@@ -66,7 +66,7 @@ fn show_link(call: &Call, (node, link): &Found, fields: &mut Fields<'_>) {
         let count = |count: Option<u64>| count.map_or_else(|| Json::from("unlimited"), Json::from);
         show!(fields, {
             "name": name, "state": state, "src_uri": link.source_uri, "dest_uri": link.destination_uri,
-            "src_protocol": "amqp091", "dest_protocol": "amqp091", "remaining": count(link.remaining),
+            "remaining": count(link.remaining),
             "remaining_unacked": count(link.remaining.map(|remaining| remaining.saturating_sub(link.pending))),
         });
         texts.extend(matches!(link.state, State::Running | State::Blocked).then_some(("blocked_status", state)));

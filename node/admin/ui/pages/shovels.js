@@ -18,6 +18,8 @@ const SHOVEL = {
       { name: "dest-queue", label: "Destination queue", hint: "Or give dest-exchange below." },
     ],
     {
+      "src-protocol": "string",
+      "src-address": "string",
       "src-exchange": "string",
       "src-exchange-key": "string",
       "src-prefetch-count": "number",
@@ -25,6 +27,11 @@ const SHOVEL = {
       "src-predeclared": "boolean",
       "src-queue-args": "JSON",
       "src-consumer-args": "JSON",
+      "dest-protocol": "string",
+      "dest-address": "string",
+      "dest-properties": "JSON",
+      "dest-application-properties": "JSON",
+      "dest-message-annotations": "JSON",
       "dest-exchange": "string",
       "dest-exchange-key": "string",
       "dest-predeclared": "boolean",
@@ -42,7 +49,9 @@ const SHOVEL = {
 /** @param {"src" | "dest"} side @returns {(shovel: Item) => any} */
 const shownEnd = (side) => (shovel) =>
   end(
-    shovel[`${side}_queue`] ?? [shovel[`${side}_exchange`], shovel[`${side}_exchange_key`]].filter(Boolean).join(" · "),
+    shovel[`${side}_address`] ??
+      shovel[`${side}_queue`] ??
+      [shovel[`${side}_exchange`], shovel[`${side}_exchange_key`]].filter(Boolean).join(" · "),
     shovel[`${side}_uri`],
   );
 

@@ -110,7 +110,8 @@ impl ConsumerArguments {
         let filter = arguments.get(FILTER).map(|wanted| {
             let values = if let Value::Array(array) = wanted { Value::elements(array).collect() } else { vec![wanted] };
             let values = values.into_iter().map(|value| value.text().map(Bytes::copy_from_slice));
-            let values = values.collect::<Option<_>>().map(|values| Filter { values, takes_unfiltered, expression: None });
+            let values =
+                values.collect::<Option<_>>().map(|values| Filter { values, takes_unfiltered, expression: None });
             values.ok_or_else(|| queue.invalid_argument(FILTER, "expected a string or an array of strings"))
         });
         Ok(Self {

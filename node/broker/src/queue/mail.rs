@@ -6,8 +6,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::message::amqp10::Expression;
 use super::{Candidacy, FoundMarks, Kinship, Position, Producer, Shipment, Standing, WhichMarks};
+use crate::message::amqp10::Expression;
 use crate::message::{MessageBlock, Messages};
 use crate::metadata::{Outcome, QueueId};
 use crate::{Name, Refusal};

@@ -80,7 +80,9 @@ impl Queue {
         }
         let retry = self.rules.retry;
         // Delayed retry comes from RabbitMQ 4.3, where only failures count.
-        if self.definition.kind == QueueKind::Quorum && (how == Return::Failed || how == Return::Declined && retry.is_none()) {
+        if self.definition.kind == QueueKind::Quorum
+            && (how == Return::Failed || how == Return::Declined && retry.is_none())
+        {
             let mut raised = Groups::default();
             for (count, part) in self.lead.returns.split(numbers.clone(), 0) {
                 if self.rules.delivery_limit.is_some_and(|limit| u64::from(count) >= limit) {
@@ -94,7 +96,8 @@ impl Queue {
             self.lead.draft.changes.returns.reassign(&raised);
             self.lead.draft.has_verdicts = true;
         }
-        let is_delayed = retry.is_some_and(|it| if how == Return::Failed { it.delays_failed } else { it.delays_returned });
+        let is_delayed =
+            retry.is_some_and(|it| if how == Return::Failed { it.delays_failed } else { it.delays_returned });
         // An annotated message is written again as a retried one is, but due at once.
         let span = numbers.min().unwrap_or(0)..=numbers.max().unwrap_or(0);
         for (number, (_, waits)) in self.lead.amendments.0.range_mut(span) {

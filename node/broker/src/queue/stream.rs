@@ -59,7 +59,8 @@ impl Stream {
             if let Some(filter) = &bookmark.filter {
                 turn.require_strength()?;
                 let rest = bookmark.reader.seek(first, turn.shelf)?;
-                let unwanted = rest.items().take_while(|item| !filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
+                let unwanted =
+                    rest.items().take_while(|item| !filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
                 if unwanted > 0 {
                     turn.spend_on(&rest.take_front(unwanted, usize::MAX));
                     bookmark.next = first + unwanted;

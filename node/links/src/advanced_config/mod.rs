@@ -12,7 +12,7 @@ use serde_json::{Map, Value as Json};
 use crate::fields::{Fields, Read, required};
 use crate::link::USUAL_PREFETCH;
 use crate::shovel::{delete_after, drops_unroutable, properties, uris};
-use crate::{AckMode, Endpoint, Pace, Preparation, Shovel};
+use crate::{AckMode, Endpoint, Pace, Preparation, Shovel, overlay};
 pub use survey::{Fate, Setting, survey};
 use terms::Term;
 
@@ -139,49 +139,57 @@ fn modernise(fields: &mut Fields) -> Read<()> {
     Ok(())
 }
 
-fn endpoint(fields: &mut Fields, key: &str) -> Read<(Endpoint, Fields)> {
+fn endpoint(fields: &mut Fields, key: &str, address_key: &str) -> Read<(Endpoint, Fields)> {
     let mut end = Fields::of(key, required(key, fields.take(key))?)?;
-    let mut read =
-        || Ok(Endpoint { uris: uris(&mut end, "uris", "protocol")?, preparations: declarations::read(&mut end)? });
+    let mut read = || {
+        let endpoint = Endpoint::new(uris(&mut end, "uris", "protocol")?, &mut end, address_key)?;
+        let preparations = if endpoint.address.is_none() { declarations::read(&mut end)? } else { Vec::new() };
+        Ok(Endpoint { preparations, ..endpoint })
+    };
     read().map(|endpoint| (endpoint, end)).map_err(|why: String| format!("{key}: {why}"))
 }
 
 /// With the keys that mean nothing, which RabbitMQ passes over.
 fn shovel(mut fields: Fields, is_predeclared: bool) -> Read<(Shovel, Vec<String>)> {
     modernise(&mut fields)?;
-    let ((mut source, mut from), (destination, mut to)) =
-        (endpoint(&mut fields, "source")?, endpoint(&mut fields, "destination")?);
-    let (queue, mut route) = (required("queue", from.text("queue")?)?, to.object("publish_fields")?);
-    if source.preparations.is_empty() && queue.is_empty() {
-        return Err("an empty `queue` stands for the one declared last, and the source has no declarations".to_owned());
-    }
-    if source.preparations.is_empty() && is_predeclared {
-        source.preparations.push(Preparation::Queue { name: queue.clone(), arguments: None });
-    }
-    // Every publish is mandatory unless `unroutable` says otherwise.
-    route.flag("mandatory")?;
-    let (exchange, key) = (route.text("exchange")?, route.text("routing_key")?);
-    let ends =
-        [("src-queue", Some(queue.clone())), ("dest-exchange", exchange.clone()), ("dest-exchange-key", key.clone())];
-    let shovel = Shovel {
-        pace: Pace {
-            ack_mode: fields.word("ack_mode", &ACK_MODES)?.unwrap_or_default(),
-            prefetch: from.number("prefetch_count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
-            reconnect_delay: fields.reconnect_delay("reconnect_delay")?,
-        },
-        source,
-        queue,
-        consumer_arguments: from.table("consumer_args")?,
-        delete_after: delete_after(&mut from, "delete_after")?,
-        destination,
-        exchange,
-        key,
-        properties: properties(&mut to, "publish_properties")?,
+    let (source, mut from) = endpoint(&mut fields, "source", "source_address")?;
+    let (destination, mut to) = endpoint(&mut fields, "destination", "target_address")?;
+    let pace = Pace {
+        ack_mode: fields.word("ack_mode", &ACK_MODES)?.unwrap_or_default(),
+        prefetch: from.number("prefetch_count", 0, u16::MAX.into())?.unwrap_or(USUAL_PREFETCH),
+        reconnect_delay: fields.reconnect_delay("reconnect_delay")?,
+    };
+    let mut shovel = Shovel {
         adds_forward_headers: to.is_set("add_forward_headers")?,
         adds_timestamp_header: to.is_set("add_timestamp_header")?,
         drops_unroutable: drops_unroutable(&mut to, "unroutable")?,
-        ends: ends.into_iter().filter_map(|(key, text)| Some((key, text?))).collect(),
+        ..Shovel::between(source, destination, pace, delete_after(&mut from, "delete_after")?)?
     };
+    if shovel.source.address.is_none() {
+        let (queue, preparations) = (required("queue", from.text("queue")?)?, &mut shovel.source.preparations);
+        if preparations.is_empty() && queue.is_empty() {
+            return Err(
+                "an empty `queue` stands for the one declared last, and the source has no declarations".to_owned()
+            );
+        }
+        if preparations.is_empty() && is_predeclared {
+            preparations.push(Preparation::Queue { name: queue.clone(), arguments: None });
+        }
+        shovel.ends.push(("src-queue", queue.clone()));
+        (shovel.queue, shovel.consumer_arguments) = (queue, from.table("consumer_args")?);
+    }
+    let mut route = Fields::default();
+    if shovel.destination.address.is_none() {
+        route = to.object("publish_fields")?;
+        // Every publish is mandatory unless `unroutable` says otherwise.
+        route.flag("mandatory")?;
+        (shovel.exchange, shovel.key) = (route.text("exchange")?, route.text("routing_key")?);
+        let ends = [("dest-exchange", shovel.exchange.clone()), ("dest-exchange-key", shovel.key.clone())];
+        shovel.ends.extend(ends.into_iter().filter_map(|(key, text)| Some((key, text?))));
+        shovel.properties = properties(&mut to, "publish_properties")?;
+    } else {
+        shovel.overlay = overlay::read(&mut to, ["message_annotations", "properties", "application_properties"])?;
+    }
     let left = [fields, from, to, route].into_iter().flat_map(|fields| fields.0).map(|(key, _)| key);
     let in_uris = shovel.source.uris.iter().chain(&shovel.destination.uris).flat_map(|uri| uri.ignored.clone());
     let ignored = left.chain(in_uris).collect();

@@ -35,7 +35,8 @@ impl Address {
     }
 
     fn older(text: &str) -> Option<Self> {
-        let name = |part: &str| Some(part.replace("%2F", "/")).filter(|it| (1..=255).contains(&it.len())).map(Name::from);
+        let name =
+            |part: &str| Some(part.replace("%2F", "/")).filter(|it| (1..=255).contains(&it.len())).map(Name::from);
         Some(match text.splitn(6, '/').collect::<Vec<_>>()[..] {
             [queue] | ["", "queue", queue] => Self::AnyQueue(name(queue)?),
             ["", "amq", "queue", queue] => Self::Queue(name(queue)?),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use leveret_broker::access::Permission;
-use leveret_broker::message::amqp10::{Compound, Datum, Items, put_descriptor, put_list, put_map, put_symbols, queue_address};
+use leveret_broker::message::amqp10::{
+    Compound, Datum, Items, put_descriptor, put_list, put_map, put_symbols, queue_address,
+};
 use leveret_broker::metadata::{Binding, Change, Declaration, Destination, QueueDefinition, QueueKind};
 use leveret_broker::queue::{Answer, ChannelId, ConsumerId, Request, StreamStart, Subscription};
 use leveret_broker::{Name, Resource};
@@ -75,7 +77,9 @@ impl<'a> Attach<'a> {
         let [.., source, target, unsettled, _, _, _, _, _, _] = self.fields;
         let (own, code) = if self.is_receiver { (source, SOURCE) } else { (target, TARGET) };
         match () {
-            () if described(target, COORDINATOR).is_some() => Err(Fault::new(NOT_IMPLEMENTED, "Transactions not supported")),
+            () if described(target, COORDINATOR).is_some() => {
+                Err(Fault::new(NOT_IMPLEMENTED, "Transactions not supported"))
+            }
             () if !unsettled.items().is_empty() => Err(Fault::new(NOT_IMPLEMENTED, "Link recovery not supported")),
             () if self.wants_replies() && !self.is_presettled() => {
                 Err(Fault::new(NOT_IMPLEMENTED, "direct replies need snd-settle-mode settled"))
@@ -114,7 +118,10 @@ impl<'a> Attach<'a> {
         if let Some(name) = made {
             fields.put(&*queue_address(name)).put(0).put(Datum::Symbol(b"link-detach")).put(0).put(true);
             put_map(fields.slot(), |properties| {
-                put_list(put_descriptor(properties.put(Datum::Symbol(b"lifetime-policy")).slot(), DELETE_ON_CLOSE), |_| {});
+                put_list(
+                    put_descriptor(properties.put(Datum::Symbol(b"lifetime-policy")).slot(), DELETE_ON_CLOSE),
+                    |_| {},
+                );
                 put_symbols(properties.put(Datum::Symbol(b"supported-dist-modes")).slot(), ["move"]);
             });
         } else {
@@ -131,15 +138,27 @@ impl<'a> Attach<'a> {
 }
 
 impl Session {
-    pub(super) fn attach(&mut self, fields: Items<'_>, answer: Option<Answer>, incarnation: &mut u32, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Fault> {
+    pub(super) fn attach(
+        &mut self,
+        fields: Items<'_>,
+        answer: Option<Answer>,
+        incarnation: &mut u32,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<Step, Fault> {
         let fields: [Datum<'_>; 14] = fields.fields();
         let (handle, is_receiver) = (fields[1].to().ok_or_else(|| Fault::missing("handle"))?, fields[2].is_true());
-        let terminus = fields[if is_receiver { 5 } else { 6 }].described(frame::NAMES).unwrap_or_default().1.items().fields();
+        let terminus =
+            fields[if is_receiver { 5 } else { 6 }].described(frame::NAMES).unwrap_or_default().1.items().fields();
         let attach = Attach { fields, handle, is_receiver, terminus };
         if answer.is_none() {
-            let (limit, name) = (trunk.settings.max_links_per_session - 1, fields[0].text().ok_or_else(|| Fault::missing("name"))?);
+            let (limit, name) =
+                (trunk.settings.max_links_per_session - 1, fields[0].text().ok_or_else(|| Fault::missing("name"))?);
             if handle > limit {
-                return Err(Fault::new(FRAMING_ERROR, format!("link handle value ({handle}) exceeds maximum link handle value ({limit})")));
+                return Err(Fault::new(
+                    FRAMING_ERROR,
+                    format!("link handle value ({handle}) exceeds maximum link handle value ({limit})"),
+                ));
             }
             if self.links.contains_key(&handle) {
                 return Err(Fault::new("amqp:session:handle-in-use", format!("handle {handle} is in use")));
@@ -148,7 +167,10 @@ impl Session {
             let (id, name) = (ChannelId { incarnation: *incarnation, ..self.id }, Bytes::copy_from_slice(name));
             trunk.partial_bytes += name.len();
             self.handles.insert(id.incarnation, handle);
-            self.links.insert(handle, Link { id, name, role: Role::Detached, has_failed: false, has_said_so: false, own_queue: None });
+            self.links.insert(
+                handle,
+                Link { id, name, role: Role::Detached, has_failed: false, has_said_so: false, own_queue: None },
+            );
         }
         match self.try_to_attach(&attach, answer, trunk, cx) {
             Ok(()) => _ = self.touched.insert(handle),
@@ -166,7 +188,13 @@ impl Session {
         self.links.get_mut(&handle).map(change);
     }
 
-    fn try_to_attach(&mut self, attach: &Attach<'_>, answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Halt> {
+    fn try_to_attach(
+        &mut self,
+        attach: &Attach<'_>,
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Halt> {
         attach.check()?;
         if let Some(Answer::Refused(refusal)) = answer {
             return Err(refusal.into());
@@ -174,11 +202,17 @@ impl Session {
         let mut made = None;
         if !attach.is_receiver {
             let target = self.target(attach, trunk, cx)?;
-            self.change(attach.handle, |link| link.role = Role::Inbound(Inbound::new(target, attach.fields[9].to().unwrap_or(0))));
+            self.change(attach.handle, |link| {
+                link.role = Role::Inbound(Inbound::new(target, attach.fields[9].to().unwrap_or(0)))
+            });
         } else if attach.address() == Some(MANAGEMENT) {
             self.deliver_from(attach, Source::Management, true);
         } else if attach.wants_replies() {
-            let address = ReplyAddress { node: cx.origin.node, channel: self.links[&attach.handle].id, secret: (cx.origin.random)() };
+            let address = ReplyAddress {
+                node: cx.origin.node,
+                channel: self.links[&attach.handle].id,
+                secret: (cx.origin.random)(),
+            };
             trunk.outgoing.push(Outgoing::TakeReplies(address, true));
             self.deliver_from(attach, Source::Replies(address), true);
             made = Some(address.encode());
@@ -187,14 +221,17 @@ impl Session {
                 let Role::Outbound(outbound) = &mut link.role else { return };
                 outbound.is_subscribed = true;
                 let consumer = outbound.consumer().cloned().map(Box::new);
-                consumer.into_iter().for_each(|consumer| trunk.happened(Happening::ConsumerAdded(link.id.number, consumer)));
+                consumer
+                    .into_iter()
+                    .for_each(|consumer| trunk.happened(Happening::ConsumerAdded(link.id.number, consumer)));
             });
         } else {
             return Err(self.subscribe(attach, answer, trunk, cx).map_or_else(|halt| halt, Halt::Waiting));
         }
         let own_queue = self.links[&attach.handle].own_queue.as_deref().filter(|_| attach.is_dynamic());
         let (made, subscribed) = (made.as_deref().or(own_queue.map(str::as_bytes)), self.progress.subscribed.as_ref());
-        let terminus = |fields: &mut Compound<'_>| attach.put_terminus(fields, made, subscribed.map(|(filters, _)| &filters[..]));
+        let terminus =
+            |fields: &mut Compound<'_>| attach.put_terminus(fields, made, subscribed.map(|(filters, _)| &filters[..]));
         attach.answer(self.id.number, Some(&terminus), subscribed.is_some_and(|(_, is_stream)| *is_stream), trunk);
         Ok(())
     }
@@ -247,7 +284,9 @@ impl Session {
         let exchange = if let Address::Exchange(name, _) = &address { name } else { "" };
         trunk.principal.check_exchange(vhost, Permission::Write, exchange)?;
         match &address {
-            Address::Queue(name) | Address::AnyQueue(name) if !is_requester(name) => vhost.queue(name)?.refuse_if_hidden(&vhost.name)?,
+            Address::Queue(name) | Address::AnyQueue(name) if !is_requester(name) => {
+                vhost.queue(name)?.refuse_if_hidden(&vhost.name)?
+            }
             Address::Exchange(name, _) if !name.is_empty() && vhost.exchange(name)?.definition.internal => {
                 let exchange = Resource::exchange(&vhost.name, name);
                 return Err(Fault::new(UNAUTHORIZED, format!("forbidden to publish to internal {exchange}")).into());
@@ -257,15 +296,22 @@ impl Session {
         Ok(Target::Fixed(address))
     }
 
-    fn source<'a>(&mut self, attach: &Attach<'_>, trunk: &mut Trunk, cx: &Context<'a>) -> Result<&'a Arc<QueueDefinition>, Halt> {
+    fn source<'a>(
+        &mut self,
+        attach: &Attach<'_>,
+        trunk: &mut Trunk,
+        cx: &Context<'a>,
+    ) -> Result<&'a Arc<QueueDefinition>, Halt> {
         let vhost = trunk.vhost(cx)?;
         let name = match self.address(attach, trunk, cx)? {
             Address::Queue(name) | Address::AnyQueue(name) => name,
             Address::Exchange(source, key) => {
                 trunk.principal.check_exchange(vhost, Permission::Read, &source)?;
                 vhost.exchange(&source)?;
-                let (name, key) = (self.own_queue(attach, trunk, cx)?, Bytes::copy_from_slice(key.unwrap_or_default().as_bytes()));
-                let binding = Binding { destination: Destination::Queue(name.clone()), source, key, arguments: Bytes::new() };
+                let (name, key) =
+                    (self.own_queue(attach, trunk, cx)?, Bytes::copy_from_slice(key.unwrap_or_default().as_bytes()));
+                let binding =
+                    Binding { destination: Destination::Queue(name.clone()), source, key, arguments: Bytes::new() };
                 if let Some(change) = vhost.to_bind(&trunk.principal, binding)? {
                     return Err(Halt::Waiting(self.propose(change, trunk)));
                 }
@@ -278,16 +324,24 @@ impl Session {
         Ok(queue.refuse_if_hidden(&vhost.name).map(|()| queue)?)
     }
 
-    fn subscribe(&mut self, attach: &Attach<'_>, answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Halt> {
+    fn subscribe(
+        &mut self,
+        attach: &Attach<'_>,
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<Step, Halt> {
         let queue = self.source(attach, trunk, cx)?;
         let wishes = filters::wishes(attach.terminus[7].items(), attach.fields[13].items(), &trunk.vhost, queue)?;
         let (is_stream, arguments) = (queue.kind == QueueKind::Stream, wishes.arguments);
-        let start = if let Some(Answer::Located(offset)) = answer { StreamStart::Offset(offset) } else { arguments.start };
+        let start =
+            if let Some(Answer::Located(offset)) = answer { StreamStart::Offset(offset) } else { arguments.start };
         if is_stream && !matches!(start, StreamStart::First | StreamStart::Offset(_)) {
             return Ok(self.ask(queue.id, Request::Locate(start), trunk));
         }
         let (link, no_ack) = (&self.links[&attach.handle], attach.is_presettled());
-        let (id, tag) = (ConsumerId(link.id.incarnation.into()), link.name.slice(..link.name.len().min(u8::MAX.into())));
+        let (id, tag) =
+            (ConsumerId(link.id.incarnation.into()), link.name.slice(..link.name.len().min(u8::MAX.into())));
         let consumer = Box::new(ConsumerDescription {
             id,
             tag,

@@ -1,7 +1,6 @@
 //! One connection: SASL, `open`, its sessions, and `close`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use leveret_broker::Refusal;
 use leveret_broker::access::Seat;
@@ -79,7 +78,8 @@ impl Connection {
             return Ok(Some(Stop::Paused));
         }
         let performative = (!body.is_empty()).then(|| Performative::read(body));
-        if let (Some(bytes), Some(Ok(Performative { code: TRANSFER, .. }))) = (&mut self.bytes_in_alarm, &performative) {
+        if let (Some(bytes), Some(Ok(Performative { code: TRANSFER, .. }))) = (&mut self.bytes_in_alarm, &performative)
+        {
             if *bytes > BYTES_AFTER_ALARM && trunk.phase == Phase::Running {
                 return Ok(Some(Stop::Blocked));
             }
@@ -97,7 +97,8 @@ impl Connection {
             tracing::warn!("the client of AMQP 1.0 does not begin with SASL, or does not go on after it");
             self.end(trunk, cx);
         } else if expected == SASL_HEADER {
-            let names: Vec<_> = trunk.mechanisms().filter(|it| *it != Mechanism::AmqPlain).map(Mechanism::name).collect();
+            let names: Vec<_> =
+                trunk.mechanisms().filter(|it| *it != Mechanism::AmqPlain).map(Mechanism::name).collect();
             frame::put(trunk.output.open(), 0, SASL_MECHANISMS, |fields| put_symbols(fields.slot(), names));
             self.awaited = Awaited::SaslInit;
         } else {
@@ -106,13 +107,21 @@ impl Connection {
     }
 
     #[inline]
-    fn handle(&mut self, channel: u16, frame: Performative<'_>, body: &[u8], trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Fault> {
+    fn handle(
+        &mut self,
+        channel: u16,
+        frame: Performative<'_>,
+        body: &[u8],
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Fault> {
         match (&self.awaited, frame.code) {
             (_, CLOSE) if trunk.phase == Phase::Closing => self.end(trunk, cx),
             _ if trunk.phase == Phase::Closing => {}
             (Awaited::Anything, ATTACH..=END) => {
                 let session = self.sessions.get_mut(&channel);
-                let session = session.ok_or_else(|| Fault::new(ILLEGAL_STATE, format!("channel {channel} has no session")))?;
+                let session =
+                    session.ok_or_else(|| Fault::new(ILLEGAL_STATE, format!("channel {channel} has no session")))?;
                 session.receive(frame, body, &mut self.last_incarnation, trunk, cx);
                 if session.has_ended() {
                     self.remove(channel, trunk);
@@ -148,7 +157,9 @@ impl Connection {
     fn log_in(&mut self, mechanism: &[u8], response: Option<&[u8]>, trunk: &mut Trunk, cx: &Context<'_>) {
         self.awaited = Awaited::Verdict;
         let outcome = trunk.log_in(mechanism, response.unwrap_or_default(), cx);
-        if let Some(is_admitted) = outcome.inspect_err(|it| tracing::warn!("{:?}", Fault::from(it.clone()).description)).unwrap_or(Some(false)) {
+        if let Some(is_admitted) =
+            outcome.inspect_err(|it| tracing::warn!("{:?}", Fault::from(it.clone()).description)).unwrap_or(Some(false))
+        {
             self.logged_in(is_admitted, trunk, cx);
         }
     }
@@ -167,10 +178,7 @@ impl Connection {
         let vhost = host.text().and_then(|host| host.strip_prefix(b"vhost:"));
         trunk.enter_vhost(vhost.unwrap_or(settings.default_vhost.as_bytes()), cx)?;
 
-        let limit = |ms: Option<u64>| ms.filter(|ms| *ms > 0).map(|ms| Duration::from_millis(ms.min(u32::MAX.into())));
-        let (theirs, own) = (limit(idle_ms.to()), limit(Some(u64::from(settings.heartbeat_seconds) * 1000)));
-        let never = Duration::from_secs(u32::MAX.into());
-        trunk.heartbeat = theirs.or(own).map(|_| Heartbeat::with(theirs.unwrap_or(never) / 2, own.unwrap_or(never), cx.now));
+        trunk.heartbeat = Heartbeat::of_idle_times(idle_ms.to(), u32::from(settings.heartbeat_seconds) * 1000, cx.now);
         (trunk.heartbeat_seconds, self.awaited) = (settings.heartbeat_seconds, Awaited::Anything);
         self.put_open(trunk, Some(cx));
         Ok(())
@@ -181,10 +189,16 @@ impl Connection {
         let Trunk { settings, output, channel_max, .. } = trunk;
         self.has_sent_open = true;
         frame::put(output.open(), 0, OPEN, |fields| {
-            let Some(cx) = cx else { return _ = fields.put("") };
+            let Some(cx) = cx else {
+                fields.put("");
+                return;
+            };
             fields.put(cx.metadata.cluster_name(settings.cluster_name.as_deref())).put(Datum::Null);
             // As the specification advises, half of what it really waits.
-            fields.put(settings.frame_max).put(Datum::Ushort(*channel_max)).put(u32::from(settings.heartbeat_seconds) * 500);
+            fields
+                .put(settings.frame_max)
+                .put(Datum::Ushort(*channel_max))
+                .put(u32::from(settings.heartbeat_seconds) * 500);
             put_symbols(fields.put(Datum::Null).put(Datum::Null).slot(), ["LINK_PAIR_V1_0", "ANONYMOUS-RELAY"]);
             put_map(fields.put(Datum::Null).slot(), |map| {
                 map.entry("node", &*cx.metadata.roster().name_of(cx.origin.node));
@@ -196,13 +210,21 @@ impl Connection {
     fn begin(&mut self, channel: u16, begin: Items<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Fault> {
         if channel > trunk.channel_max {
             let limit = trunk.channel_max;
-            return Err(Fault::new(FRAMING_ERROR, format!("channel number ({channel}) exceeds maximum channel number ({limit})")));
+            return Err(Fault::new(
+                FRAMING_ERROR,
+                format!("channel number ({channel}) exceeds maximum channel number ({limit})"),
+            ));
         }
         if self.sessions.contains_key(&channel) {
             return Err(Fault::new(ILLEGAL_STATE, format!("channel {channel} has a session already")));
         }
         self.last_incarnation = self.last_incarnation.wrapping_add(1);
-        let id = ChannelId { connection: trunk.connection, number: channel, incarnation: self.last_incarnation, ..ChannelId::default() };
+        let id = ChannelId {
+            connection: trunk.connection,
+            number: channel,
+            incarnation: self.last_incarnation,
+            ..ChannelId::default()
+        };
         trunk.seat.iter_mut().try_for_each(|seat| seat.open_channel(cx.metadata))?;
         self.sessions.insert(channel, Box::new(Session::begin(id, begin, self.outgoing_frame_max, trunk)?));
         self.touched.insert(channel);

@@ -62,7 +62,14 @@ impl Session {
         }
     }
 
-    pub(super) fn detach(&mut self, handle: u32, is_closed: bool, fault: Option<&Fault>, trunk: &mut Trunk, cx: &Context<'_>) -> Step {
+    pub(super) fn detach(
+        &mut self,
+        handle: u32,
+        is_closed: bool,
+        fault: Option<&Fault>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Step {
         let Some(link) = self.links.get_mut(&handle) else { return Step::Done };
         link.has_failed = true;
         if link.has_unstored() {
@@ -75,7 +82,8 @@ impl Session {
             if std::mem::take(&mut outbound.is_subscribed) {
                 return self.ask(queue, Request::Cancel(id), trunk);
             }
-            self.settling.release((queue, Some(id)), outbound.waiting.drain(..).map(|parcel| parcel.messages.numbers()));
+            self.settling
+                .release((queue, Some(id)), outbound.waiting.drain(..).map(|parcel| parcel.messages.numbers()));
             self.settling.send(self.id, trunk);
         }
         if let Some(queue) = retire(link, trunk) {
@@ -83,7 +91,11 @@ impl Session {
         }
         let own_queue = link.own_queue.take().and_then(|name| Some(trunk.vhost(cx).ok()?.queue(&name).ok()?.id));
         if let Some(queue) = own_queue {
-            return self.ask(queue, Request::Delete { if_unused: false, if_empty: false, by: trunk.principal.name.clone() }, trunk);
+            return self.ask(
+                queue,
+                Request::Delete { if_unused: false, if_empty: false, by: trunk.principal.name.clone() },
+                trunk,
+            );
         }
         self.transfers.abandon(handle);
         if !std::mem::replace(&mut link.has_said_so, true) {
@@ -108,7 +120,11 @@ impl Session {
         // The connection's own end deletes them all at once.
         let mut own_queues = self.links.values_mut().filter_map(|link| link.own_queue.take()).filter(|_| is_answer);
         if let Some(queue) = own_queues.find_map(|name| Some(trunk.vhost(cx).ok()?.queue(&name).ok()?.id)) {
-            return self.ask(queue, Request::Delete { if_unused: false, if_empty: false, by: trunk.principal.name.clone() }, trunk);
+            return self.ask(
+                queue,
+                Request::Delete { if_unused: false, if_empty: false, by: trunk.principal.name.clone() },
+                trunk,
+            );
         }
         match self.let_go(trunk) {
             0 => {

@@ -27,7 +27,8 @@ pub struct Wishes {
 
 /// `None` if it is no expression at all.
 fn expression(descriptor: Datum<'_>, value: Datum<'_>) -> Option<(usize, Result<Expression, String>)> {
-    let is_it = |(name, code): &(&str, u64)| descriptor.text() == Some(name.as_bytes()) || descriptor.to() == Some(*code);
+    let is_it =
+        |(name, code): &(&str, u64)| descriptor.text() == Some(name.as_bytes()) || descriptor.to() == Some(*code);
     let kind = EXPRESSIONS.iter().position(is_it)?;
     Some(match (kind, value) {
         (2, Datum::Text(sql)) => (kind, Expression::from_sql(&String::from_utf8_lossy(sql))),
@@ -36,8 +37,14 @@ fn expression(descriptor: Datum<'_>, value: Datum<'_>) -> Option<(usize, Result<
     })
 }
 
-pub fn wishes(filters: Items<'_>, link_properties: Items<'_>, vhost: &str, queue: &QueueDefinition) -> Result<Wishes, Refusal> {
-    let (mut arguments, mut in_force, mut expressions, mut start_ms) = (Vec::new(), Vec::new(), [None, None, None], None);
+pub fn wishes(
+    filters: Items<'_>,
+    link_properties: Items<'_>,
+    vhost: &str,
+    queue: &QueueDefinition,
+) -> Result<Wishes, Refusal> {
+    let (mut arguments, mut in_force, mut expressions, mut start_ms) =
+        (Vec::new(), Vec::new(), [None, None, None], None);
     let mut is_tried = [false; EXPRESSIONS.len()];
     let priority = Some(("x-priority", link_properties.get("rabbitmq:priority")));
     arguments.extend(priority.filter(|(_, value)| !value.is_null() && queue.kind != QueueKind::Stream));
@@ -50,7 +57,8 @@ pub fn wishes(filters: Items<'_>, link_properties: Items<'_>, vhost: &str, queue
             if let Some((_, name)) = ARGUMENTS.iter().find(|(known, _)| descriptor.text() == Some(known.as_bytes())) {
                 start_ms = if let Datum::Timestamp(ms) = value { Some(ms.max(0).cast_unsigned()) } else { start_ms };
                 arguments.push((name, value));
-            } else if let Some((kind, parsed)) = expression(descriptor, value).filter(|_| queue.kind == QueueKind::Stream)
+            } else if let Some((kind, parsed)) =
+                expression(descriptor, value).filter(|_| queue.kind == QueueKind::Stream)
                 && !std::mem::replace(&mut is_tried[kind], true)
                 && let Ok(parsed) = parsed.inspect_err(|cause| tracing::warn!("a filter is not in force: {cause:?}"))
             {
@@ -64,7 +72,8 @@ pub fn wishes(filters: Items<'_>, link_properties: Items<'_>, vhost: &str, queue
     let mut map = Vec::new();
     put_map(&mut map, |map| arguments.iter().for_each(|(name, value)| _ = map.entry(name, *value)));
     let table = table_of(Datum::stored(&map).items());
-    let mut arguments = ConsumerArguments::parse(Resource::queue(vhost, &queue.name), queue.kind, Table::stored(&table))?;
+    let mut arguments =
+        ConsumerArguments::parse(Resource::queue(vhost, &queue.name), queue.kind, Table::stored(&table))?;
     // A table has only seconds.
     if let (Some(ms), Some(Value::Timestamp(_))) = (start_ms, Table::stored(&table).get("x-stream-offset")) {
         arguments.start = StreamStart::Time { ms };

@@ -63,10 +63,15 @@ pub enum Parsed<'a> {
 /// A frame that is too large is refused on its first bytes.
 #[inline]
 pub fn parse(input: &[u8], frame_max: u32) -> Result<Parsed<'_>, Fault> {
-    let Some(&[a, b, c, d, offset, kind, high, low]) = input.first_chunk() else { return Ok(Parsed::Needs(HEADER_BYTES)) };
+    let Some(&[a, b, c, d, offset, kind, high, low]) = input.first_chunk() else {
+        return Ok(Parsed::Needs(HEADER_BYTES));
+    };
     let (length, start) = (u32::from_be_bytes([a, b, c, d]) as usize, usize::from(offset) * 4);
     if length > frame_max as usize {
-        return Err(Fault::new(FRAMING_ERROR, format!("frame size ({length} bytes) > maximum frame size ({frame_max} bytes)")));
+        return Err(Fault::new(
+            FRAMING_ERROR,
+            format!("frame size ({length} bytes) > maximum frame size ({frame_max} bytes)"),
+        ));
     }
     if start < HEADER_BYTES || start > length || kind > 1 {
         return Err(Fault::new(FRAMING_ERROR, "a frame's header is malformed"));
@@ -88,7 +93,9 @@ impl<'a> Performative<'a> {
     pub fn read(body: &'a [u8]) -> Result<Self, Fault> {
         let mut rest = Cursor(body);
         match Datum::read(&mut rest)?.described(NAMES) {
-            Some((code, list @ Datum::List(fields))) => Ok(list.check().map(|_| Self { code, fields, payload: rest.0 })?),
+            Some((code, list @ Datum::List(fields))) => {
+                Ok(list.check().map(|_| Self { code, fields, payload: rest.0 })?)
+            }
             _ => Err(Fault::new(DECODE_ERROR, "a frame holds no performative")),
         }
     }
@@ -96,7 +103,13 @@ impl<'a> Performative<'a> {
 
 /// `payload_bytes` more are to follow it.
 #[inline]
-pub fn put_with_payload(out: &mut Vec<u8>, channel: u16, code: u8, payload_bytes: usize, fill: impl FnOnce(&mut Compound<'_>)) {
+pub fn put_with_payload(
+    out: &mut Vec<u8>,
+    channel: u16,
+    code: u8,
+    payload_bytes: usize,
+    fill: impl FnOnce(&mut Compound<'_>),
+) {
     let start = out.len();
     out.put_slice(&[0, 0, 0, 0, 2, u8::from(code >= SASL_MECHANISMS)]);
     out.put_u16(channel);

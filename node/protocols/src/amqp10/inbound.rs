@@ -60,7 +60,8 @@ impl<Cause: Into<Fault>> From<Cause> for Failure {
 fn addressee(sections: &Sections<'_>) -> Result<Address, Failure> {
     let failed = |reason: String| Failure::Nowhere(Fault::new(PRECONDITION_FAILED, reason));
     let to = sections.property(property::TO).text();
-    let to = String::from_utf8_lossy(to.ok_or_else(|| failed("anonymous terminus requires 'to' address to be set".into()))?);
+    let to =
+        String::from_utf8_lossy(to.ok_or_else(|| failed("anonymous terminus requires 'to' address to be set".into()))?);
     Address::current(&to).ok_or_else(|| failed(format!("bad 'to' address string: {to}")))
 }
 
@@ -88,7 +89,15 @@ impl Inbound {
 
     /// Returns whether it has reached any queue.
     #[inline]
-    fn publish(&mut self, bytes: &[u8], sequence: u64, from: ChannelId, traffic: &mut Traffic, trunk: &mut Trunk, cx: &Context<'_>) -> Result<bool, Failure> {
+    fn publish(
+        &mut self,
+        bytes: &[u8],
+        sequence: u64,
+        from: ChannelId,
+        traffic: &mut Traffic,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<bool, Failure> {
         let sections = Sections::parse(bytes)?;
         if sections.contents().next().is_none() {
             return Err(Fault::new(DECODE_ERROR, "message has no body").into());
@@ -96,11 +105,18 @@ impl Inbound {
         let user_id = sections.property(property::USER_ID).binary().filter(|name| !name.is_empty());
         trunk.principal.check_user_id(cx.metadata, user_id).map_err(|it| Fault::new(UNAUTHORIZED, it.reason))?;
         let named;
-        let address = if let Target::Fixed(address) = &self.target { address } else { named = addressee(&sections)?; &named };
+        let address = if let Target::Fixed(address) = &self.target {
+            address
+        } else {
+            named = addressee(&sections)?;
+            &named
+        };
         let (exchange, routing_key) = match address {
             Address::Queue(name) | Address::AnyQueue(name) => (&b""[..], name.as_bytes()),
             Address::Exchange(name, Some(key)) => (name.as_bytes(), key.as_bytes()),
-            Address::Exchange(name, None) => (name.as_bytes(), sections.property(property::SUBJECT).text().unwrap_or_default()),
+            Address::Exchange(name, None) => {
+                (name.as_bytes(), sections.property(property::SUBJECT).text().unwrap_or_default())
+            }
         };
         if routing_key.len() > u8::MAX.into() {
             return Err(Fault::new(PRECONDITION_FAILED, "the subject is too long for a routing key").into());
@@ -108,7 +124,8 @@ impl Inbound {
         self.item.clear();
         self.item.extend_from_slice(&[0; PREFIX_BYTES]);
         let message = Message { exchange, routing_key, body: bytes, is_amqp_1_0: true, ..Message::default() };
-        let checked = sections.with_envelope(|envelope| envelope.check().inspect(|_| message.put_with(envelope, &mut self.item)));
+        let checked =
+            sections.with_envelope(|envelope| envelope.check().inspect(|_| message.put_with(envelope, &mut self.item)));
         let (traits, has_copies) = checked.map_err(|refusal| Failure::Nowhere(refusal.into()))?;
         let route_end = PREFIX_BYTES + 2 + exchange.len() + routing_key.len();
         trunk.route(&mut self.item, route_end, has_copies, cx).map_err(|refusal| match refusal.code {
@@ -120,7 +137,9 @@ impl Inbound {
         if destinations == 0 {
             traffic[if sequence < PRESETTLED { Counter::Returned } else { Counter::Dropped }] += 1;
             return match &self.target {
-                Target::Fixed(Address::Queue(name) | Address::AnyQueue(name)) => Err(Failure::Nowhere(deleted(&trunk.vhost, name))),
+                Target::Fixed(Address::Queue(name) | Address::AnyQueue(name)) => {
+                    Err(Failure::Nowhere(deleted(&trunk.vhost, name)))
+                }
                 _ => Ok(false),
             };
         }
@@ -133,16 +152,26 @@ impl Inbound {
     }
 
     #[inline]
-    fn take(&mut self, delivery: &Delivery<'_>, from: ChannelId, traffic: &mut Traffic, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Fault> {
+    fn take(
+        &mut self,
+        delivery: &Delivery<'_>,
+        from: ChannelId,
+        traffic: &mut Traffic,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Fault> {
         let Delivery { id, is_settled, message: Some(message) } = delivery else { return Ok(()) };
-        let outcome = self.publish(message, u64::from(*id) + u64::from(*is_settled) * PRESETTLED, from, traffic, trunk, cx);
+        let outcome =
+            self.publish(message, u64::from(*id) + u64::from(*is_settled) * PRESETTLED, from, traffic, trunk, cx);
         let mut answer = |outcome, fault: Option<&Fault>| {
             (!is_settled).then(|| put_disposition(trunk.output.open(), from.number, (*id, *id), outcome, fault));
         };
         match outcome {
             Ok(true) => {}
             Ok(false) => answer(RELEASED, None),
-            Err(Failure::Nowhere(fault)) if matches!(self.target, Target::Anonymous) && !is_settled => answer(REJECTED, Some(&fault)),
+            Err(Failure::Nowhere(fault)) if matches!(self.target, Target::Anonymous) && !is_settled => {
+                answer(REJECTED, Some(&fault))
+            }
             Err(Failure::Nowhere(fault)) => {
                 answer(RELEASED, None);
                 return Err(fault);
@@ -172,7 +201,14 @@ impl Inbound {
         concluded
     }
 
-    pub fn answered(&mut self, notice: &Notice, channel: u16, traffic: &mut Traffic, trunk: &mut Trunk, cx: &Context<'_>) {
+    pub fn answered(
+        &mut self,
+        notice: &Notice,
+        channel: u16,
+        traffic: &mut Traffic,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) {
         let Some(fate) = self.batches.answered(notice, trunk, cx.now) else { return };
         let Fate { stored, not_stored } = self.conclude(fate);
         for (ranges, outcome) in [(stored, ACCEPTED), (not_stored, REJECTED)] {
@@ -206,7 +242,12 @@ pub fn is_requester(queue: &str) -> bool {
 
 impl Session {
     #[inline]
-    pub(super) fn take_transfer(&mut self, frame: Performative<'_>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Fault> {
+    pub(super) fn take_transfer(
+        &mut self,
+        frame: Performative<'_>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Fault> {
         self.transfers.count_received();
         let [handle]: [Datum<'_>; 1] = frame.fields.fields();
         let handle = self.link(handle)?.0;
@@ -219,15 +260,20 @@ impl Session {
         trunk.partial_bytes += inbound.assembly.bytes();
         let outcome = match assembled {
             Ok(None) => Ok(()),
-            Ok(Some(_)) if inbound.credit == 0 => Err(Fault::new("amqp:link:transfer-limit-exceeded", "the link has no credit")),
+            Ok(Some(_)) if inbound.credit == 0 => {
+                Err(Fault::new("amqp:link:transfer-limit-exceeded", "the link has no credit"))
+            }
             Ok(Some(delivery)) => {
                 (inbound.credit, inbound.delivery_count) = (inbound.credit - 1, inbound.delivery_count.wrapping_add(1));
                 if inbound.is_publisher() {
                     inbound.take(&delivery, link.id, &mut self.uncounted, trunk, cx)
                 } else {
                     let Delivery { id, is_settled, message } = delivery;
-                    (!is_settled).then(|| put_disposition(trunk.output.open(), self.id.number, (id, id), ACCEPTED, None));
-                    message.into_iter().for_each(|request| self.plan(Task::Request(handle, Bytes::from(request.into_owned()))));
+                    (!is_settled)
+                        .then(|| put_disposition(trunk.output.open(), self.id.number, (id, id), ACCEPTED, None));
+                    message
+                        .into_iter()
+                        .for_each(|request| self.plan(Task::Request(handle, Bytes::from(request.into_owned()))));
                     Ok(())
                 }
             }

@@ -5,7 +5,9 @@ use bytes::Bytes;
 use leveret_broker::access::Permission;
 use leveret_broker::message::amqp10::*;
 use leveret_broker::message::{Form, MessageBlock, Table, Traits};
-use leveret_broker::metadata::{Binding, Change, Declaration, Destination, ExchangeDefinition, ExchangeKind, QueueDefinition, QueueKind};
+use leveret_broker::metadata::{
+    Binding, Change, Declaration, Destination, ExchangeDefinition, ExchangeKind, QueueDefinition, QueueKind,
+};
 use leveret_broker::queue::{Answer, Request};
 use leveret_broker::{Code, Name, Refusal, Resource};
 
@@ -74,7 +76,9 @@ fn unreserved(resource: Resource<'_>) -> Result<(), Outcome> {
 fn values<'a, const N: usize>(body: Datum<'a>, keys: [&str; N]) -> Result<[Datum<'a>; N], Outcome> {
     let is_known = |key: Datum<'_>| keys.iter().any(|known| key.text() == Some(known.as_bytes()));
     match body.items().pairs().find(|(key, _)| !is_known(*key)) {
-        Some((key, _)) => Err(failed(400, &format!("bad property '{}'", key.text().unwrap_or_default().escape_ascii()))),
+        Some((key, _)) => {
+            Err(failed(400, &format!("bad property '{}'", key.text().unwrap_or_default().escape_ascii())))
+        }
         None => Ok(keys.map(|key| body.items().get(key))),
     }
 }
@@ -122,7 +126,13 @@ fn put_binding(out: &mut Vec<u8>, Binding { destination, source, key, arguments 
     });
 }
 
-fn described(status: u16, queue: &QueueDefinition, (messages, consumers, leader): (u64, usize, Option<u64>), trunk: &Trunk, cx: &Context<'_>) -> Outcome {
+fn described(
+    status: u16,
+    queue: &QueueDefinition,
+    (messages, consumers, leader): (u64, usize, Option<u64>),
+    trunk: &Trunk,
+    cx: &Context<'_>,
+) -> Outcome {
     let members: Vec<_> = queue.placement.members.iter().map(|node| cx.metadata.roster().name_of(*node)).collect();
     answered(status, |out| {
         put_map(out, |map| {
@@ -132,20 +142,30 @@ fn described(status: u16, queue: &QueueDefinition, (messages, consumers, leader)
             map.put("consumer_count").put(consumers as u32);
             put_table(map.put("arguments").slot(), Table::stored(&queue.arguments), Datum::Text);
             put_texts(map.put("replicas").slot(), members.iter().map(|name| &**name));
-            let leader = leader.or(queue.placement.members.first().copied()).map(|node| cx.metadata.roster().name_of(node));
+            let leader =
+                leader.or(queue.placement.members.first().copied()).map(|node| cx.metadata.roster().name_of(node));
             leader.iter().for_each(|name| _ = map.put("leader").put(&**name));
         });
     })
 }
 
 impl Session {
-    pub(super) fn serve_request(&mut self, handle: u32, request: &[u8], answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Result<Step, Fault> {
+    pub(super) fn serve_request(
+        &mut self,
+        handle: u32,
+        request: &[u8],
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<Step, Fault> {
         let sections = Sections::parse(request)?;
         let [id, _, path, method] = sections.properties.fields();
         let [path, method] = [path, method].map(|text| String::from_utf8_lossy(text.text().unwrap_or_default()));
         let body = sections.contents().next().unwrap_or_default().1.check()?;
         let outcome = match answer {
-            _ if request.len() > MAX_REQUEST_BYTES => Err(failed(413, &format!("a request takes {MAX_REQUEST_BYTES} bytes at most"))),
+            _ if request.len() > MAX_REQUEST_BYTES => {
+                Err(failed(413, &format!("a request takes {MAX_REQUEST_BYTES} bytes at most")))
+            }
             Some(Answer::Refused(refusal)) if refusal.code == Code::NotFound => Err(failed(400, &refusal.reason)),
             Some(Answer::Refused(refusal)) => Err(refusal.into()),
             answer => self.route_request((&method, &path), body, answer, trunk, cx),
@@ -157,9 +177,17 @@ impl Session {
         };
         let mut response = Vec::new();
         put_list(put_descriptor(&mut response, section::PROPERTIES), |fields| {
-            fields.put(Datum::Null).put(Datum::Null).put(Datum::Null).put(&*status.to_string()).put(Datum::Null).put(id);
+            fields
+                .put(Datum::Null)
+                .put(Datum::Null)
+                .put(Datum::Null)
+                .put(&*status.to_string())
+                .put(Datum::Null)
+                .put(id);
         });
-        put_map(put_descriptor(&mut response, section::APPLICATION_PROPERTIES), |map| _ = map.put("http:response").put("1.1"));
+        put_map(put_descriptor(&mut response, section::APPLICATION_PROPERTIES), |map| {
+            _ = map.put("http:response").put("1.1")
+        });
         put_descriptor(&mut response, section::VALUE).extend_from_slice(&value);
         self.respond(handle, MessageBlock::of_one(&response, Traits { is_transient: true, form: Form::Raw }))
     }
@@ -179,27 +207,45 @@ impl Session {
         Err(Fault::new(PRECONDITION_FAILED, "received transfer on half open management link pair"))
     }
 
-    fn route_request(&mut self, (method, uri): (&str, &str), body: Datum<'_>, answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Handled {
+    fn route_request(
+        &mut self,
+        (method, uri): (&str, &str),
+        body: Datum<'_>,
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Handled {
         let ((path, query), vhost, by) = (uri.split_once('?').unwrap_or((uri, "")), trunk.vhost(cx)?, &trunk.principal);
         let change = match (method, &path.splitn(5, '/').collect::<Vec<_>>()[..]) {
             ("GET", ["", "queues", name]) => return self.show_queue(&name_in(name)?, answer, trunk, cx),
             ("PUT", ["", "queues", name]) => return self.declare_queue(name_in(name)?, body, answer, trunk, cx),
             ("DELETE", ["", "queues", name]) => return self.empty_queue(&name_in(name)?, true, answer, trunk, cx),
-            ("DELETE", ["", "queues", name, "messages"]) => return self.empty_queue(&name_in(name)?, false, answer, trunk, cx),
+            ("DELETE", ["", "queues", name, "messages"]) => {
+                return self.empty_queue(&name_in(name)?, false, answer, trunk, cx);
+            }
             ("GET", ["", "bindings"]) => {
                 let binding = binding_of(|name| unescaped(&parameter(query, '&', name)?.replace('+', " ")))?;
-                let list = |list: &mut Compound<'_>| vhost.siblings_of(&binding).for_each(|it| put_binding(list.slot(), it));
+                let list =
+                    |list: &mut Compound<'_>| vhost.siblings_of(&binding).for_each(|it| put_binding(list.slot(), it));
                 return Ok(answered(200, |out| put_list(out, list)));
             }
             _ if answer.is_some() => None,
-            ("PUT" | "DELETE", ["", "exchanges", ""]) => return Err(failed(403, "operation not permitted on the default exchange")),
+            ("PUT" | "DELETE", ["", "exchanges", ""]) => {
+                return Err(failed(403, "operation not permitted on the default exchange"));
+            }
             ("PUT", ["", "exchanges", name]) => {
-                let [kind, durable, auto_delete, internal, arguments] = values(body, ["type", "durable", "auto_delete", "internal", "arguments"])?;
+                let [kind, durable, auto_delete, internal, arguments] =
+                    values(body, ["type", "durable", "auto_delete", "internal", "arguments"])?;
                 let (name, arguments) = (name_in(name)?, table_of(arguments.items()).into());
                 vhost.exchange(&name).map(drop).or_else(|_| unreserved(Resource::exchange(&vhost.name, &name)))?;
-                let kind = ExchangeKind::parse(kind.text().unwrap_or(b"direct")).map_err(|it| failed(400, &it.reason))?;
-                let (durable, auto_delete, internal) = (flag(durable, true)?, flag(auto_delete, false)?, flag(internal, false)?);
-                vhost.to_declare_exchange(by, ExchangeDefinition { name, kind, durable, auto_delete, internal, arguments })?
+                let kind =
+                    ExchangeKind::parse(kind.text().unwrap_or(b"direct")).map_err(|it| failed(400, &it.reason))?;
+                let (durable, auto_delete, internal) =
+                    (flag(durable, true)?, flag(auto_delete, false)?, flag(internal, false)?);
+                vhost.to_declare_exchange(
+                    by,
+                    ExchangeDefinition { name, kind, durable, auto_delete, internal, arguments },
+                )?
             }
             ("DELETE", ["", "exchanges", name]) => {
                 let name = name_in(name)?;
@@ -207,12 +253,16 @@ impl Session {
                 vhost.to_delete_exchange(by, name, false)?
             }
             ("POST", ["", "bindings"]) => {
-                let [source, queue, exchange, key, arguments] = values(body, ["source", "destination_queue", "destination_exchange", "binding_key", "arguments"])?;
+                let [source, queue, exchange, key, arguments] =
+                    values(body, ["source", "destination_queue", "destination_exchange", "binding_key", "arguments"])?;
                 let fields = [("src", source), ("dstq", queue), ("dste", exchange), ("key", key)];
                 let text = |name: &str| fields.iter().find(|field| field.0 == name)?.1.text();
                 let binding = binding_of(|name| unescaped(&escaped(text(name)?)))?;
                 check_owner(&binding, trunk, cx)?;
-                vhost.to_bind(by, Binding { arguments: Table::stored(&table_of(arguments.items())).sorted(), ..binding })?
+                vhost.to_bind(
+                    by,
+                    Binding { arguments: Table::stored(&table_of(arguments.items())).sorted(), ..binding },
+                )?
             }
             ("DELETE", ["", "bindings", location]) => {
                 let binding = binding_of(|name| unescaped(parameter(location, ';', name)?))?;
@@ -239,12 +289,22 @@ impl Session {
             }
             (Some(_), _, Some(Answer::Counted { consumers: 1, .. })) => {
                 let plain = QueueDefinition::durable(name.clone(), QueueKind::Classic);
-                Ok(described(200, &QueueDefinition { durable: false, auto_delete: true, owner: Some(0), ..plain }, (0, 1, None), trunk, cx))
+                Ok(described(
+                    200,
+                    &QueueDefinition { durable: false, auto_delete: true, owner: Some(0), ..plain },
+                    (0, 1, None),
+                    trunk,
+                    cx,
+                ))
             }
             (Some(_), ..) | (_, Err(_), _) => Err(missing()),
-            (_, Ok(queue), Some(Answer::Counted { messages, consumers })) => {
-                Ok(described(if self.progress.declared.is_some() { 201 } else { 200 }, queue, (messages, consumers, self.progress.leader), trunk, cx))
-            }
+            (_, Ok(queue), Some(Answer::Counted { messages, consumers })) => Ok(described(
+                if self.progress.declared.is_some() { 201 } else { 200 },
+                queue,
+                (messages, consumers, self.progress.leader),
+                trunk,
+                cx,
+            )),
             (_, Ok(queue), Some(Answer::Replicas { leader, .. })) => {
                 self.progress.leader = leader;
                 Ok(Outcome::Waiting(self.ask(queue.id, Request::Count, trunk)))
@@ -257,14 +317,26 @@ impl Session {
         }
     }
 
-    fn declare_queue(&mut self, name: Name, body: Datum<'_>, answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Handled {
-        let [durable, auto_delete, exclusive, arguments] = values(body, ["durable", "auto_delete", "exclusive", "arguments"])?;
+    fn declare_queue(
+        &mut self,
+        name: Name,
+        body: Datum<'_>,
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Handled {
+        let [durable, auto_delete, exclusive, arguments] =
+            values(body, ["durable", "auto_delete", "exclusive", "arguments"])?;
         unreserved(Resource::queue(&trunk.vhost, &name))?;
         let (durable, auto_delete) = (flag(durable, true)?, flag(auto_delete, false)?);
-        let (owner, arguments) = (flag(exclusive, false)?.then_some(trunk.connection), table_of(arguments.items()).into());
+        let (owner, arguments) =
+            (flag(exclusive, false)?.then_some(trunk.connection), table_of(arguments.items()).into());
         let plain = QueueDefinition::durable(name.clone(), trunk.settings.default_queue_kind);
         answer.is_none().then(|| trunk.happened(Happening::QueueDeclared));
-        match trunk.vhost(cx)?.declaration(&trunk.principal, QueueDefinition { durable, auto_delete, owner, arguments, ..plain })? {
+        match trunk
+            .vhost(cx)?
+            .declaration(&trunk.principal, QueueDefinition { durable, auto_delete, owner, arguments, ..plain })?
+        {
             Declaration::Existing(_) => self.show_queue(&name, answer, trunk, cx),
             Declaration::New(queue) => {
                 self.progress.declared = Some(name);
@@ -274,7 +346,14 @@ impl Session {
     }
 
     /// Purges or deletes it.
-    fn empty_queue(&mut self, name: &Name, deletes: bool, answer: Option<Answer>, trunk: &mut Trunk, cx: &Context<'_>) -> Handled {
+    fn empty_queue(
+        &mut self,
+        name: &Name,
+        deletes: bool,
+        answer: Option<Answer>,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Handled {
         let (vhost, permission) = (trunk.vhost(cx)?, if deletes { Permission::Configure } else { Permission::Read });
         trunk.principal.check_queue(vhost, permission, name)?;
         let queue = match (answer, vhost.queue(name)) {

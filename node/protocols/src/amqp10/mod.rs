@@ -4,6 +4,7 @@
 
 mod address;
 mod attaching;
+pub mod client;
 mod connection;
 mod detaching;
 mod fault;

@@ -67,7 +67,17 @@ pub struct Outbound {
 impl Outbound {
     pub fn new(source: Source, is_presettled: bool, max_bytes: u64) -> Self {
         let (credit, waiting, waiting_count, waiting_bytes, undrained_bytes) = Default::default();
-        Self { source, is_subscribed: false, is_presettled, max_bytes, credit, waiting, waiting_count, waiting_bytes, undrained_bytes }
+        Self {
+            source,
+            is_subscribed: false,
+            is_presettled,
+            max_bytes,
+            credit,
+            waiting,
+            waiting_count,
+            waiting_bytes,
+            undrained_bytes,
+        }
     }
 
     pub fn consumer(&self) -> Option<&ConsumerDescription> {
@@ -111,7 +121,9 @@ impl Outbound {
             }
             Notice::Reply(block) => {
                 if !(credit.left > self.waiting_count && trunk.has_room_for_direct_reply() && self.reply(block)) {
-                    tracing::warn!("a direct reply is dropped, because the client has given no credit or does not read");
+                    tracing::warn!(
+                        "a direct reply is dropped, because the client has given no credit or does not read"
+                    );
                 }
             }
             Notice::Cancelled(_) => {
@@ -204,7 +216,12 @@ impl Outbound {
         let (output_before, weight) = (trunk.output.len(), parcel.weight());
         for (number, item) in parcel.messages.numbered().take(self.credit.left as usize) {
             let (is_first_acquirer, delivery_count) = (!parcel.is_redelivered, parcel.delivery_count);
-            let remarks = Remarks { is_first_acquirer, delivery_count, stream_offset: is_stream.then_some(number), hides_route: false };
+            let remarks = Remarks {
+                is_first_acquirer,
+                delivery_count,
+                stream_offset: is_stream.then_some(number),
+                hides_route: false,
+            };
             head.clear();
             let tail = match self.source {
                 Source::Management => item,
@@ -212,7 +229,10 @@ impl Outbound {
             };
             let (size, limit) = ((head.len() + tail.len()) as u64, self.max_bytes);
             if size > limit {
-                outcome = Err(Fault::new(SIZE_EXCEEDED, format!("message size ({size} bytes) > maximum message size ({limit} bytes)")));
+                outcome = Err(Fault::new(
+                    SIZE_EXCEEDED,
+                    format!("message size ({size} bytes) > maximum message size ({limit} bytes)"),
+                ));
             }
             if size > limit || !transfers.can_send() {
                 break;
@@ -232,7 +252,8 @@ impl Outbound {
         }
         self.waiting.pop_front_if(|parcel| parcel.messages.block.count == 0);
         (self.waiting_count, self.waiting_bytes) = (self.waiting_count - count, self.waiting_bytes - sent_bytes);
-        (self.credit.left, self.credit.delivery_count) = (self.credit.left - count, self.credit.delivery_count.wrapping_add(count));
+        (self.credit.left, self.credit.delivery_count) =
+            (self.credit.left - count, self.credit.delivery_count.wrapping_add(count));
         self.undrained_bytes += sent_bytes;
         outcome
     }
@@ -244,7 +265,9 @@ impl Session {
         let flow = match self.links.get(&handle).filter(|link| !link.has_failed).map(|link| &link.role) {
             Some(Role::Inbound(inbound)) => inbound.flow(handle),
             Some(Role::Outbound(outbound)) => match (&outbound.source, answer) {
-                (Source::Queue { consumer, is_stream: false }, None) => return self.ask(consumer.queue, Request::Count, trunk),
+                (Source::Queue { consumer, is_stream: false }, None) => {
+                    return self.ask(consumer.queue, Request::Count, trunk);
+                }
                 (_, Some(Answer::Counted { messages, .. })) => {
                     let available = (messages + u64::from(outbound.waiting_count)).try_into().unwrap_or(u32::MAX);
                     outbound.flow(handle, Some(available), false)

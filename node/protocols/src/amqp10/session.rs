@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
+use leveret_broker::Name;
 use leveret_broker::message::amqp10::{Datum, Items};
 use leveret_broker::metadata::{Change, Command, QueueId};
 use leveret_broker::queue::{Answer, ChannelId, Notice, Request};
 use leveret_broker::traffic::{Meter, Traffic};
-use leveret_broker::Name;
 
 use super::Fault;
 use super::attaching::Progress;
@@ -29,11 +29,17 @@ pub enum Task {
     Frame(Bytes),
     Attach(Bytes),
     /// With a fault, it is the node's wish, and the client's `detach` is yet to come.
-    Detach { handle: u32, is_closed: bool, fault: Option<Fault> },
+    Detach {
+        handle: u32,
+        is_closed: bool,
+        fault: Option<Fault>,
+    },
     /// A management request, on the link with this handle.
     Request(u32, Bytes),
     Echo(u32),
-    End { is_answer: bool },
+    End {
+        is_answer: bool,
+    },
 }
 
 impl Task {
@@ -111,7 +117,23 @@ impl Session {
         });
         let (links, handles, touched, held_up, settling, progress, tasks, uncounted, meter) = Default::default();
         let (life, step) = (Life::Open, Step::Done);
-        Ok(Self { id, is_touched: true, life, transfers, links, handles, touched, held_up, settling, progress, tasks, step, answer: None, uncounted, meter })
+        Ok(Self {
+            id,
+            is_touched: true,
+            life,
+            transfers,
+            links,
+            handles,
+            touched,
+            held_up,
+            settling,
+            progress,
+            tasks,
+            step,
+            answer: None,
+            uncounted,
+            meter,
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -124,7 +146,14 @@ impl Session {
     }
 
     #[inline]
-    pub fn receive(&mut self, frame: Performative<'_>, body: &[u8], incarnation: &mut u32, trunk: &mut Trunk, cx: &Context<'_>) {
+    pub fn receive(
+        &mut self,
+        frame: Performative<'_>,
+        body: &[u8],
+        incarnation: &mut u32,
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) {
         if self.tasks.is_empty() {
             self.handle(frame, body, trunk, cx).unwrap_or_else(|fault| self.fail(&fault, trunk));
             self.work(incarnation, trunk, cx);
@@ -142,7 +171,13 @@ impl Session {
     }
 
     #[inline]
-    fn handle(&mut self, frame: Performative<'_>, body: &[u8], trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Fault> {
+    fn handle(
+        &mut self,
+        frame: Performative<'_>,
+        body: &[u8],
+        trunk: &mut Trunk,
+        cx: &Context<'_>,
+    ) -> Result<(), Fault> {
         match frame.code {
             END if self.life == Life::AwaitingEnd => self.life = Life::Ended,
             _ if self.life != Life::Open => {}
@@ -191,8 +226,12 @@ impl Session {
     /// Runs tasks until one must wait.
     #[inline]
     fn work(&mut self, incarnation: &mut u32, trunk: &mut Trunk, cx: &Context<'_>) {
-        let may_run = |task: &mut Task, trunk: &Trunk| !matches!(task, Task::Frame(_)) || trunk.has_publish_credit() && trunk.has_room_to_reply();
-        while matches!(self.step, Step::Done) && let Some(task) = self.tasks.pop_front_if(|task| may_run(task, trunk)) {
+        let may_run = |task: &mut Task, trunk: &Trunk| {
+            !matches!(task, Task::Frame(_)) || trunk.has_publish_credit() && trunk.has_room_to_reply()
+        };
+        while matches!(self.step, Step::Done)
+            && let Some(task) = self.tasks.pop_front_if(|task| may_run(task, trunk))
+        {
             trunk.deferred_bytes -= task.deferred_bytes();
             match self.run(&task, incarnation, trunk, cx) {
                 Ok(Step::Done) => self.progress = Progress::default(),
@@ -218,7 +257,9 @@ impl Session {
             Task::End { is_answer } => Ok(self.end(*is_answer, trunk, cx)),
             _ if self.life != Life::Open => Ok(Step::Done),
             Task::Attach(body) => self.attach(Performative::read(body)?.fields, answer, incarnation, trunk, cx),
-            Task::Detach { handle, is_closed, fault } => Ok(self.detach(*handle, *is_closed, fault.as_ref(), trunk, cx)),
+            Task::Detach { handle, is_closed, fault } => {
+                Ok(self.detach(*handle, *is_closed, fault.as_ref(), trunk, cx))
+            }
             Task::Request(handle, request) => self.serve_request(*handle, request, answer, trunk, cx),
             Task::Echo(handle) => Ok(self.echo(*handle, answer, trunk)),
         }
@@ -262,7 +303,9 @@ impl Session {
 
     fn notify_link(&mut self, handle: u32, notice: Notice, trunk: &mut Trunk, cx: &Context<'_>) {
         let outcome = match self.links.get_mut(&handle).map(|link| &mut link.role) {
-            Some(Role::Inbound(inbound)) => Ok(inbound.answered(&notice, self.id.number, &mut self.uncounted, trunk, cx)),
+            Some(Role::Inbound(inbound)) => {
+                Ok(inbound.answered(&notice, self.id.number, &mut self.uncounted, trunk, cx))
+            }
             Some(Role::Outbound(outbound)) => outbound.notify(notice, trunk, cx),
             _ => Ok(()),
         };
@@ -293,7 +336,14 @@ impl Session {
                 Role::Inbound(inbound) => inbound.flush(handle, link.id, link.has_failed, &self.transfers, trunk),
                 Role::Outbound(_) if link.has_failed => {}
                 Role::Outbound(outbound) => {
-                    match outbound.flush(handle, self.id, &mut self.transfers, &mut self.settling, &mut self.uncounted, trunk) {
+                    match outbound.flush(
+                        handle,
+                        self.id,
+                        &mut self.transfers,
+                        &mut self.settling,
+                        &mut self.uncounted,
+                        trunk,
+                    ) {
                         Ok(is_held_up) => self.held_up.extend(is_held_up.then_some(handle)),
                         Err(fault) => self.fail_link(handle, fault),
                     }
@@ -319,7 +369,9 @@ impl Session {
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerDescription> {
-        self.links.values().filter_map(|link| if let Role::Outbound(it) = &link.role { it.consumer().cloned() } else { None })
+        self.links
+            .values()
+            .filter_map(|link| if let Role::Outbound(it) = &link.role { it.consumer().cloned() } else { None })
     }
 
     fn inbound(&self) -> impl Iterator<Item = &Inbound> {

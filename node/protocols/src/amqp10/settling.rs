@@ -15,7 +15,7 @@ use super::frame::{self, ACCEPTED, DISPOSITION, MODIFIED, NAMES, RECEIVED, REJEC
 use super::transfers::Transfers;
 use crate::Outgoing;
 use crate::trunk::Trunk;
-use crate::unacked::{Deadline, Run, Source, REMEMBERED_QUEUES, Unacked, VOID};
+use crate::unacked::{Deadline, REMEMBERED_QUEUES, Run, Source, Unacked, VOID};
 
 /// Nothing more is delivered while a session has this many runs of unsettled deliveries.
 const MAX_RUNS: usize = 1 << 20;
@@ -36,7 +36,8 @@ fn annotations_of(map: Datum<'_>) -> Result<Option<Bytes>, Fault> {
     put(&mut encoded, map);
     let is_own = |(key, _): (Datum<'_>, _)| key.text().is_some_and(|name| name.starts_with(b"x-"));
     if encoded.len() > MAX_ANNOTATION_BYTES || !entries.pairs().all(is_own) {
-        let rule = format!("an outcome's annotations must begin with x-, and take {MAX_ANNOTATION_BYTES} bytes at most");
+        let rule =
+            format!("an outcome's annotations must begin with x-, and take {MAX_ANNOTATION_BYTES} bytes at most");
         return Err(Fault::new(INVALID_FIELD, rule));
     }
     Ok((!entries.is_empty()).then(|| encoded.into()))
@@ -56,7 +57,14 @@ impl Settling {
     }
 
     #[inline]
-    pub fn dispose(&mut self, disposition: Items<'_>, transfers: &Transfers, from: ChannelId, traffic: &mut Traffic, trunk: &mut Trunk) -> Result<(), Fault> {
+    pub fn dispose(
+        &mut self,
+        disposition: Items<'_>,
+        transfers: &Transfers,
+        from: ChannelId,
+        traffic: &mut Traffic,
+        trunk: &mut Trunk,
+    ) -> Result<(), Fault> {
         let [is_receiver, first, last, settled, state] = disposition.fields();
         let first = first.to().ok_or_else(|| Fault::missing("first"))?;
         let (last, outcome) = (last.to().unwrap_or(first), state.described(NAMES));
@@ -91,7 +99,9 @@ impl Settling {
             self.send(from, trunk);
         }
         if !settled.is_true() {
-            frame::put(trunk.output.open(), from.number, DISPOSITION, |it| _ = it.put(false).put(first).put(last).put(true).put(state));
+            frame::put(trunk.output.open(), from.number, DISPOSITION, |it| {
+                _ = it.put(false).put(first).put(last).put(true).put(state)
+            });
         }
         Ok(())
     }
@@ -109,7 +119,11 @@ impl Settling {
 
     pub fn send(&mut self, from: ChannelId, trunk: &mut Trunk) {
         while let Some(((queue, consumer), settlement)) = self.unsent.pop_first() {
-            trunk.outgoing.extend((queue != VOID).then(|| Outgoing::Queue { queue, from, request: Request::Settle(consumer, settlement) }));
+            trunk.outgoing.extend((queue != VOID).then(|| Outgoing::Queue {
+                queue,
+                from,
+                request: Request::Settle(consumer, settlement),
+            }));
         }
     }
 }

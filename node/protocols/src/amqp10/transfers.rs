@@ -123,7 +123,13 @@ impl Transfers {
 
     /// The message is `head` and then `tail`, which may lie in `block`. It must be able to send.
     #[inline]
-    pub fn send(&mut self, (handle, is_settled): (u32, bool), [mut head, mut tail]: [&[u8]; 2], block: &Bytes, out: &mut Output) {
+    pub fn send(
+        &mut self,
+        (handle, is_settled): (u32, bool),
+        [mut head, mut tail]: [&[u8]; 2],
+        block: &Bytes,
+        out: &mut Output,
+    ) {
         let (id, mut has_more) = (self.last_tag as u32, true);
         self.last_tag += 1;
         while has_more {
@@ -169,12 +175,20 @@ impl Assembly {
     }
 
     #[inline]
-    pub fn take<'a>(&mut self, transfer: Items<'_>, payload: &'a [u8], max_bytes: usize) -> Result<Option<Delivery<'a>>, Fault> {
+    pub fn take<'a>(
+        &mut self,
+        transfer: Items<'_>,
+        payload: &'a [u8],
+        max_bytes: usize,
+    ) -> Result<Option<Delivery<'a>>, Fault> {
         let [_, id, _, format, settled, more, _, _, _, aborted] = transfer.fields();
         let size = self.bytes() + payload.len();
         let (id, is_settled, message) = match self.0.take() {
             _ if size > max_bytes => {
-                return Err(Fault::new(SIZE_EXCEEDED, format!("message size ({size} bytes) > maximum message size ({max_bytes} bytes)")));
+                return Err(Fault::new(
+                    SIZE_EXCEEDED,
+                    format!("message size ({size} bytes) > maximum message size ({max_bytes} bytes)"),
+                ));
             }
             _ if format.integer().is_some_and(|format| format != 0) => {
                 return Err(Fault::new(INVALID_FIELD, "only message-format 0 is known"));

@@ -174,7 +174,8 @@ impl Subscriptions {
         }
         let values = asked.properties.iter().filter(|(name, _)| name.starts_with("filter."));
         let values = values.map(|(_, value)| Bytes::copy_from_slice(value.as_bytes())).collect();
-        let filter = Filter { values, takes_unfiltered: property("match-unfiltered") == Some("true") };
+        let filter =
+            Filter { expression: None, values, takes_unfiltered: property("match-unfiltered") == Some("true") };
         let mut subscription = Subscription {
             id,
             stream: stream.id,

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use leveret_engine::seam::{self, Sleep};
 use leveret_links::{Job, Kind, Preparation};
-use leveret_protocols::amqp091::client::{Broken, Event, Reply};
+use leveret_protocols::amqp091::client::{Broken, Event};
 use leveret_protocols::amqp091::method::Method;
 
-use super::end::{CHANNEL, End};
+use super::end::End;
 use super::link::{Link, Side};
 use super::shovelling;
+use super::speaker::Publisher;
 
 const MAX_UNWRITTEN_BYTES: usize = 256 << 10;
 /// The wait before refused messages are published again doubles for as long as none gets through.
@@ -29,6 +30,10 @@ pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
     };
     let Some(prepared) = link.unless_stopping(prepare).await else { return Ok(()) };
     prepared?;
+    publish(link, end).await
+}
+
+pub async fn publish(link: &Link<'_>, end: &mut End<impl Publisher>) -> Result<(), Broken> {
     link.blocked_by.take();
     link.came_up(Side::Destination, end);
     // What a federated exchange cannot route is simply not wanted any more.
@@ -51,9 +56,7 @@ pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
         if is_queue_gone {
             return Poll::Ready(Err("the queue is gone, and will be declared again".into()));
         }
-        if let Some(Reply::ChannelClosed(refusal)) = end.client.replies.pop_back() {
-            return Poll::Ready(Err(refusal));
-        }
+        let blocked_by = end.client.standing()?;
         if retry.is_none() && relay.first_set_aside().is_some() {
             retry = Some(seam::sleep(retry_wait));
         }
@@ -62,20 +65,19 @@ pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
             retry_wait = if is_stuck { LONGEST_RETRY.min(2 * retry_wait) } else { FIRST_RETRY };
             relay.retry();
         }
-        while end.client.output.len() < MAX_UNWRITTEN_BYTES
-            && end.client.blocked_by.is_none()
+        while end.client.output().len() < MAX_UNWRITTEN_BYTES
+            && end.client.can_publish()
             && let Some(message) = relay.next_to_publish()
         {
-            end.client.publish(CHANNEL, message, is_mandatory);
+            end.client.publish(message, is_mandatory);
         }
-        let (was_full, is_moving) = (end.client.output.len() >= MAX_UNWRITTEN_BYTES, relay.is_moving());
+        let (was_full, is_moving) = (end.client.output().len() >= MAX_UNWRITTEN_BYTES, relay.is_moving());
         end.write(cx)?;
-        if was_full && end.client.output.len() < MAX_UNWRITTEN_BYTES || relay.has_acks() {
+        if was_full && end.client.output().len() < MAX_UNWRITTEN_BYTES || relay.has_acks() {
             cx.waker().wake_by_ref();
         }
         drop(relay);
-        link.blocked_by
-            .replace(end.client.blocked_by.as_ref().map(|why| format!("the destination has an alarm: {why}")));
+        link.blocked_by.replace(blocked_by);
         link.report();
         if link.is_stopping() && !link.is_up(Side::Source) && !is_moving { Poll::Ready(Ok(())) } else { Poll::Pending }
     })

@@ -7,10 +7,12 @@ use futures_channel::oneshot;
 use leveret_broker::access::Principal;
 use leveret_engine::seam::{self, Socket};
 use leveret_links::{Kind, LinkId, Tls, Uri};
+use leveret_protocols::amqp10::{self, client::Role};
 use leveret_protocols::amqp091::client::{Broken, Client, Login};
 
-use super::end::End;
+use super::end::{CHANNEL, End};
 use super::pipe;
+use super::speaker::Speaker;
 use crate::node::Letter;
 use crate::shard::Shard;
 use crate::{Encrypt, connection};
@@ -36,13 +38,65 @@ impl Drop for Descriptor {
     }
 }
 
-/// Tries each, from a random one on, so that links spread over a cluster's nodes. The error is the last one's.
 pub async fn connect(shard: &Rc<Shard>, link: &LinkId, uris: &[Uri]) -> Result<End, Broken> {
+    first_of(uris, async |uri| {
+        let guest = |given: &Option<String>| given.clone().unwrap_or_else(|| "guest".to_owned());
+        let client = Client::new(Login {
+            connection_name: connection_name(shard, link),
+            user: guest(&uri.user),
+            password: guest(&uri.password),
+            vhost: uri.vhost_for(link).to_owned(),
+            mechanisms: uri.mechanisms.clone(),
+            heartbeat_seconds: uri.heartbeat_seconds,
+            frame_max: uri.frame_max,
+            channel_max: uri.channel_max,
+        });
+        let mut end = open(shard, link, uri, client).await?;
+        end.open_channel(CHANNEL).await.map(|()| end)
+    })
+    .await
+}
+
+/// For an end of AMQP 1.0.
+pub async fn attach(
+    shard: &Rc<Shard>,
+    link: &LinkId,
+    uris: &[Uri],
+    address: &str,
+    role: Role,
+) -> Result<End<amqp10::client::Client>, Broken> {
+    let side = if let Role::Receiver { .. } = role { "source" } else { "destination" };
+    let cluster = shard.node.founding.get().map_or(0, |founding| founding.cluster);
+    first_of(uris, async |uri| {
+        let (own, host) =
+            (uri.amqp_1_0.clone().unwrap_or_default(), uri.address.as_ref().map(|(host, _)| host.clone()));
+        let login = amqp10::client::Login {
+            container: format!("leveret-{cluster:x}-{}-{side}", link.short()),
+            name: connection_name(shard, link),
+            hostname: uri
+                .vhost
+                .as_ref()
+                .map(|vhost| format!("vhost:{vhost}"))
+                .or(own.hostname)
+                .or(host)
+                .unwrap_or_default(),
+            mechanism: uri.mechanisms.first().copied().filter(|_| !own.skips_sasl),
+            user: uri.user.clone().unwrap_or_default(),
+            password: uri.password.clone().unwrap_or_default(),
+            heartbeat_seconds: uri.heartbeat_seconds,
+            frame_max: uri.frame_max,
+        };
+        open(shard, link, uri, amqp10::client::Client::new(login, address.to_owned(), role)).await
+    })
+    .await
+}
+
+/// Tries each, from a random one on, so that links spread over a cluster's nodes. The error is the last one's.
+async fn first_of<E>(uris: &[Uri], open: impl AsyncFn(&Uri) -> Result<E, Broken>) -> Result<E, Broken> {
     let (first, mut failure) = (seam::random() as usize % uris.len().max(1), Broken::from("there is no URI"));
     for uri in uris.iter().cycle().skip(first).take(uris.len()) {
         let late = || Err(format!("no answer within {:?}", uri.connection_timeout).into());
-        match seam::timeout_at(seam::now() + uri.connection_timeout, open(shard, link, uri)).await.unwrap_or_else(late)
-        {
+        match seam::timeout_at(seam::now() + uri.connection_timeout, open(uri)).await.unwrap_or_else(late) {
             Ok(end) => return Ok(end),
             Err(broken) => failure = format!("{}: {}", uri.public, broken.reason).into(),
         }
@@ -50,7 +104,7 @@ pub async fn connect(shard: &Rc<Shard>, link: &LinkId, uris: &[Uri]) -> Result<E
     Err(failure)
 }
 
-async fn open(shard: &Rc<Shard>, link: &LinkId, uri: &Uri) -> Result<End, Broken> {
+async fn open<C: Speaker>(shard: &Rc<Shard>, link: &LinkId, uri: &Uri, client: C) -> Result<End<C>, Broken> {
     let (socket, descriptor) = match &uri.address {
         None => {
             let (near, far) = pipe::pair();
@@ -70,19 +124,7 @@ async fn open(shard: &Rc<Shard>, link: &LinkId, uri: &Uri) -> Result<End, Broken
             (socket, Some(descriptor))
         }
     };
-    let vhost = uri.vhost_for(link).to_owned();
-    let guest = |given: &Option<String>| given.clone().unwrap_or_else(|| "guest".to_owned());
-    let client = Client::new(Login {
-        connection_name: connection_name(shard, link),
-        user: guest(&uri.user),
-        password: guest(&uri.password),
-        vhost: vhost.clone(),
-        mechanisms: uri.mechanisms.clone(),
-        heartbeat_seconds: uri.heartbeat_seconds,
-        frame_max: uri.frame_max,
-        channel_max: uri.channel_max,
-    });
-    End::open(shard.clone(), socket, descriptor, client, uri.public.clone(), vhost).await
+    End::open(shard.clone(), socket, descriptor, client, uri.public.clone(), uri.vhost_for(link).to_owned()).await
 }
 
 /// As in RabbitMQ, a user that is named without a password only narrows what the link may do.

@@ -14,6 +14,7 @@ use leveret_protocols::amqp091::client::{Broken, Client, Event, Reply};
 use leveret_protocols::amqp091::method::Method;
 
 use super::dialling::Descriptor;
+use super::speaker::Speaker;
 use crate::connection::PIECES_PER_WRITE;
 use crate::shard::Shard;
 
@@ -23,8 +24,8 @@ pub const CHANNEL: u16 = 1;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(65);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct End {
-    pub client: Client,
+pub struct End<C = Client> {
+    pub client: C,
     /// Without credentials.
     pub uri: String,
     pub vhost: String,
@@ -53,18 +54,17 @@ pub fn declare_queue<'a>(queue: &'a str, arguments: Option<Table<'a>>) -> Method
     }
 }
 
-impl End {
+impl<C: Speaker> End<C> {
     pub async fn open(
         shard: Rc<Shard>,
         socket: Box<dyn Socket>,
         descriptor: Option<Descriptor>,
-        client: Client,
+        client: C,
         uri: String,
         vhost: String,
     ) -> Result<Self, Broken> {
         let mut end = Self { client, uri, vhost, shard, socket, timer: None, descriptor };
-        end.until(|client| client.is_open().then_some(())).await?;
-        end.open_channel(CHANNEL).await.map(|()| end)
+        end.until(|client| client.is_open().then_some(())).await.map(|()| end)
     }
 
     pub fn is_local(&self) -> bool {
@@ -93,9 +93,9 @@ impl End {
     }
 
     pub fn write(&mut self, cx: &mut Context<'_>) -> Result<(), Broken> {
-        while !self.client.output.is_empty() {
+        while !self.client.output().is_empty() {
             let mut pieces = [IoSlice::new(&[]); PIECES_PER_WRITE];
-            let count = self.client.output.gather(&mut pieces);
+            let count = self.client.output().gather(&mut pieces);
             let Poll::Ready(written) = self.socket.poll_write(cx, &pieces[..count]) else { return Ok(()) };
             self.client.wrote(written.map_err(broken)?);
         }
@@ -104,7 +104,7 @@ impl End {
     }
 
     /// For when no message can come yet, or none is wanted any more.
-    async fn until<T>(&mut self, mut probe: impl FnMut(&mut Client) -> Option<T>) -> Result<T, Broken> {
+    async fn until<T>(&mut self, mut probe: impl FnMut(&mut C) -> Option<T>) -> Result<T, Broken> {
         poll_fn(|cx| {
             self.write(cx)?;
             if let Some(found) = probe(&mut self.client) {
@@ -116,6 +116,14 @@ impl End {
         .await
     }
 
+    pub async fn close(mut self) {
+        self.client.close();
+        // Whatever the broker has not acted on by then, it treats as it would after a cut.
+        seam::timeout_at(seam::now() + CLOSE_PATIENCE, self.until(|client| client.is_closed().then_some(()))).await;
+    }
+}
+
+impl End {
     async fn ask(&mut self, channel: u16, method: Method<'_>) -> Result<Reply, Broken> {
         self.client.send(channel, method);
         let reply =
@@ -150,11 +158,5 @@ impl End {
             Some(_) => self.call(declaration).await.map(drop),
             None => Ok(()),
         }
-    }
-
-    pub async fn close(mut self) {
-        self.client.close();
-        // Whatever the broker has not acted on by then, it treats as it would after a cut.
-        seam::timeout_at(seam::now() + CLOSE_PATIENCE, self.until(|client| client.is_closed().then_some(()))).await;
     }
 }

@@ -4,12 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::future::{Either, join3, select};
+use futures_util::future::{Either, FutureExt, join3, select};
 use leveret_engine::seam;
 use leveret_links::{AckMode, DeleteAfter, Job, Kind, Pace, Relay, State, Terms, Uri};
+use leveret_protocols::amqp10::client::Role;
 use leveret_protocols::amqp091::client::Broken;
 
 use super::end::End;
+use super::speaker::Speaker;
 use super::{STOP_PATIENCE, Slot, destination, dialling, federated_queue, shovelling, source};
 use crate::shard::Shard;
 
@@ -122,7 +124,7 @@ impl Link<'_> {
         matches!(self.ends.borrow()[side as usize], Standing::Up)
     }
 
-    pub fn came_up(&self, side: Side, end: &End) {
+    pub fn came_up(&self, side: Side, end: &End<impl Speaker>) {
         {
             let status = &mut self.slot.condition.borrow_mut().status;
             *if side == Side::Source { &mut status.source_uri } else { &mut status.destination_uri } = end.uri.clone();
@@ -151,18 +153,46 @@ impl Link<'_> {
     }
 
     async fn keep_connected(&self, side: Side, uris: &[Uri]) {
-        while let Some(connected) = self.unless_stopping(self.connect(side, uris)).await {
+        let (shard, id) = (self.shard, &self.slot.id);
+        let Some((address, role)) = self.terminus(side) else {
+            let serve = async |end: &mut End| match side {
+                Side::Source => source::serve(self, end).await,
+                Side::Destination => destination::serve(self, end).await,
+            };
+            return self.keep(side, async || dialling::connect(shard, id, uris).await, serve).await;
+        };
+        let serve = async |end: &mut End<_>| match side {
+            Side::Source => source::receive(self, end).await,
+            Side::Destination => destination::publish(self, end).await,
+        };
+        self.keep(side, async || dialling::attach(shard, id, uris, address, role).await, serve).await;
+    }
+
+    /// If that end speaks AMQP 1.0.
+    fn terminus(&self, side: Side) -> Option<(&str, Role)> {
+        let Job::Shovel(shovel) = self.job else { return None };
+        let (end, role) = match side {
+            Side::Source => (&shovel.source, Role::Receiver { is_presettled: self.pace.ack_mode == AckMode::NoAck }),
+            Side::Destination => (&shovel.destination, Role::Sender { drops_released: shovel.drops_unroutable }),
+        };
+        Some((end.address.as_deref()?, role))
+    }
+
+    async fn keep<C: Speaker>(
+        &self,
+        side: Side,
+        connect: impl AsyncFn() -> Result<End<C>, Broken>,
+        serve: impl AsyncFn(&mut End<C>) -> Result<(), Broken>,
+    ) {
+        // Nothing is taken from the source until there is somewhere to put it.
+        let may_connect = || (side == Side::Destination || self.is_up(Side::Destination)).then_some(());
+        while let Some(connected) =
+            self.unless_stopping(self.slot.changed.until(may_connect).then(|()| connect())).await
+        {
             let (outcome, end) = match connected {
                 Ok(mut end) => {
-                    let outcome = match side {
-                        Side::Source => source::serve(self, &mut end).await,
-                        Side::Destination => destination::serve(self, &mut end).await,
-                    };
-                    (
-                        outcome
-                            .map_err(|broken| Broken { reason: format!("{}: {}", end.uri, broken.reason), ..broken }),
-                        Some(end),
-                    )
+                    let outcome = serve(&mut end).await;
+                    (outcome.map_err(|it| Broken { reason: format!("{}: {}", end.uri, it.reason), ..it }), Some(end))
                 }
                 Err(broken) => (Err(broken), None),
             };
@@ -179,12 +209,6 @@ impl Link<'_> {
             }
             self.unless_stopping(seam::sleep_until(again_at)).await;
         }
-    }
-
-    /// Nothing is taken from the source until there is somewhere to put it.
-    async fn connect(&self, side: Side, uris: &[Uri]) -> Result<End, Broken> {
-        self.slot.changed.until(|| (side == Side::Destination || self.is_up(Side::Destination)).then_some(())).await;
-        dialling::connect(self.shard, &self.slot.id, uris).await
     }
 
     fn fail(&self, side: Side, Broken { code, reason }: Broken) {

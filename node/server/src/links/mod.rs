@@ -13,6 +13,7 @@ mod link;
 mod pipe;
 mod shovelling;
 mod source;
+mod speaker;
 mod supervisor;
 
 use std::cell::{Cell, RefCell};

@@ -61,13 +61,28 @@ pub async fn prepare(end: &mut End, endpoint: &Endpoint) -> Result<Vec<u8>, Brok
     Ok(last)
 }
 
+fn bookmark_of(link: &Link<'_>, shovel: &Shovel, stream: Option<u64>) -> Bookmark {
+    let note = link.shard.view().metadata.link_note(&link.slot.id.key());
+    let source = shovel.source_digest(note.life, stream);
+    let bookmark = link.slot.bookmark.get().into_iter().chain(note.bookmark).find(|it| it.source == source);
+    bookmark.unwrap_or(Bookmark { source, ..Bookmark::default() })
+}
+
+/// For a source of AMQP 1.0, which has nothing else in its bookmark.
+pub fn resume_count(link: &Link<'_>, shovel: &Shovel) {
+    let (bookmark, mut relay) = (bookmark_of(link, shovel, None), link.relay.borrow_mut());
+    if let DeleteAfter::Messages(count) = shovel.delete_after {
+        let remaining = relay.remaining().or(bookmark.remaining).unwrap_or(count);
+        relay.limit_to(remaining);
+    }
+    link.slot.bookmark.set(Some(bookmark));
+}
+
 pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Result<Subscription, Broken> {
     let declared = prepare(end, &shovel.source).await?;
     let queue = if shovel.queue.is_empty() { declared } else { shovel.queue.clone().into_bytes() };
-    let (stream, note) = (local_stream(link, end, &queue), link.shard.view().metadata.link_note(&link.slot.id.key()));
-    let source = shovel.source_digest(note.life, stream);
-    let bookmark = link.slot.bookmark.get().into_iter().chain(note.bookmark).find(|it| it.source == source);
-    let mut bookmark = bookmark.unwrap_or(Bookmark { source, ..Bookmark::default() });
+    let stream = local_stream(link, end, &queue);
+    let mut bookmark = bookmark_of(link, shovel, stream);
     let known = link.relay.borrow().remaining().or(bookmark.remaining);
     let remaining = match (known, shovel.delete_after) {
         (_, DeleteAfter::Never) => None,
@@ -85,7 +100,7 @@ pub async fn subscription(link: &Link<'_>, end: &mut End, shovel: &Shovel) -> Re
     let mut arguments = given.without(&[]);
     link.reads_stream.set(stream.is_some() || shovel.reads_stream());
     if link.reads_stream.get() {
-        relay.read_stream(link.slot.bookmark.get().is_some_and(|earlier| earlier.source != source));
+        relay.read_stream(link.slot.bookmark.get().is_some_and(|earlier| earlier.source != bookmark.source));
         let offset = relay.stream_offsets().map(|(end, _)| end).or(bookmark.next_offset);
         if let Some(place) = offset.map(|it| Value::Integer(it as i64)).or(bookmark.since.map(Value::Timestamp)) {
             arguments = given.without(&[OFFSET]).with(OFFSET, place);

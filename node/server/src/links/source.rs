@@ -6,7 +6,8 @@ use std::task::Poll;
 use bytes::Bytes;
 use leveret_broker::message::{Table, Value};
 use leveret_engine::seam;
-use leveret_links::{AckMode, Delivery, Job, Kind, Leg, Stamp};
+use leveret_links::{AckMode, Delivery, Job, Kind, Leg, Relay, Stamp};
+use leveret_protocols::amqp10;
 use leveret_protocols::amqp091::client::{Broken, Client, Event, Reply};
 use leveret_protocols::amqp091::method::{Method, MethodId};
 
@@ -50,12 +51,12 @@ async fn prepare(link: &Link<'_>, end: &mut End) -> Result<Subscription, Broken>
     Ok(subscription)
 }
 
-fn stamp_for(link: &Link<'_>, end: &End) -> Option<Stamp> {
+fn stamp_for<C>(link: &Link<'_>, end: &End<C>, source_cluster: Option<&[u8]>) -> Option<Stamp> {
     let leg = Leg {
         link: &link.slot.id,
         cluster: &cluster_name(link.shard),
         source_uri: &end.uri,
-        source_cluster: end.client.greeting.cluster_name.as_deref(),
+        source_cluster,
         source_vhost: &end.vhost,
         destination_uri: &link.slot.condition.borrow().status.destination_uri.clone(),
     };
@@ -66,17 +67,60 @@ fn stamp_for(link: &Link<'_>, end: &End) -> Option<Stamp> {
     }
 }
 
+fn has_room(link: &Link<'_>, relay: &Relay) -> bool {
+    relay.held_bytes()
+        < if link.shard.alarms.in_force.get().is_some() { MAX_HELD_BYTES_IN_ALARM } else { MAX_HELD_BYTES }
+}
+
+/// As [`serve`], over AMQP 1.0. Credit, and not acks, is what brings more messages there.
+pub async fn receive(link: &Link<'_>, end: &mut End<amqp10::client::Client>) -> Result<(), Broken> {
+    let (Job::Shovel(shovel), Some(stamp)) = (link.job, stamp_for(link, end, None)) else { return Ok(()) };
+    shovelling::resume_count(link, shovel);
+    link.came_up(Side::Source, end);
+    let prefetch = u64::from(if link.pace.prefetch == 0 { u16::MAX } else { link.pace.prefetch });
+    poll_fn(|cx| {
+        link.slot.changed.register(cx);
+        let (mut relay, now_ms) = (link.relay.borrow_mut(), seam::wall_clock_ms());
+        end.read(cx, has_room(link, &relay), &mut |event| {
+            if let Event::Delivered { tag, is_redelivered, message } = event {
+                relay.take_in(Delivery {
+                    tag,
+                    item: stamp.apply(message, is_redelivered, now_ms),
+                    stream_offset: None,
+                });
+            }
+        })?;
+        if relay.remaining() == Some(0) && !link.is_stopping() {
+            link.end_as(Ending::Finished);
+        }
+        relay.drain_acks(|tag, multiple| end.client.accept(tag, multiple));
+        let room = prefetch.saturating_sub(relay.held()).min(relay.wanted().unwrap_or(u64::MAX));
+        let (room, credit) = (if link.is_stopping() { 0 } else { room as u32 }, end.client.credit());
+        if room > 2 * credit || room == 0 && credit > 0 && link.is_stopping() {
+            end.client.set_credit(room);
+        }
+        let is_settled = !relay.is_moving() || !link.is_up(Side::Destination);
+        drop(relay);
+        end.write(cx)?;
+        if link.is_stopping() && is_settled { Poll::Ready(Ok(())) } else { Poll::Pending }
+    })
+    .await
+}
+
 /// Returns without an error only when the link stops.
 pub async fn serve(link: &Link<'_>, end: &mut End) -> Result<(), Broken> {
     let Some(prepared) = link.unless_stopping(prepare(link, end)).await else { return Ok(()) };
-    let (mut subscription, Some(stamp)) = (prepared?, stamp_for(link, end)) else { return Ok(()) };
+    let (mut subscription, Some(stamp)) =
+        (prepared?, stamp_for(link, end, end.client.greeting.cluster_name.as_deref()))
+    else {
+        return Ok(());
+    };
     let reads_stream = link.reads_stream.get();
     let mut consumer = Consumer::Absent;
     poll_fn(|cx| {
         link.slot.changed.register(cx);
         let (mut relay, now_ms) = (link.relay.borrow_mut(), seam::wall_clock_ms());
-        let limit = if link.shard.alarms.in_force.get().is_some() { MAX_HELD_BYTES_IN_ALARM } else { MAX_HELD_BYTES };
-        end.read(cx, relay.held_bytes() < limit, &mut |event| {
+        end.read(cx, has_room(link, &relay), &mut |event| {
             if let Event::Delivered { tag, is_redelivered, message } = event {
                 let offset =
                     || message.parsed_properties().header("x-stream-offset").and_then(Value::integer)?.try_into().ok();

@@ -27,8 +27,8 @@ pub const VERBS: &[Verb] = &[
 ];
 
 const SHOVEL_COLUMNS: &str = "name vhost type state source=src_uri source_protocol=src_protocol source_queue=src_queue \
-    source_exchange=src_exchange source_exchange_key=src_exchange_key destination=dest_uri \
-    destination_protocol=dest_protocol destination_queue=dest_queue destination_exchange=dest_exchange \
+    source_address=src_address source_exchange=src_exchange source_exchange_key=src_exchange_key destination=dest_uri \
+    destination_protocol=dest_protocol destination_address=dest_address destination_queue=dest_queue destination_exchange=dest_exchange \
     destination_exchange_key=dest_exchange_key termination_reason=reason last_changed=timestamp forwarded pending \
     remaining remaining_unacked node rate idle last_error";
 const LINK_COLUMNS: &str = "id type vhost exchange queue upstream upstream_exchange upstream_queue status uri error \

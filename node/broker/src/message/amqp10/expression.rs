@@ -241,7 +241,9 @@ impl Expression {
                 Term::Unknown => Term::Unknown,
                 value => Term::Bool(choices.iter().any(|choice| choice.value(subject).equals(value))),
             },
-            Self::Operation(operator, operands) => operator.apply(operands[0].value(subject), operands[1].value(subject)),
+            Self::Operation(operator, operands) => {
+                operator.apply(operands[0].value(subject), operands[1].value(subject))
+            }
         }
     }
 }

@@ -60,7 +60,9 @@ fn number(rest: &mut &str) -> Parsed {
 fn word(rest: &mut &str) -> Parsed<Token> {
     let is_of_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
     let application = |name: &str| Expression::ApplicationProperty(Bytes::copy_from_slice(name.as_bytes()));
-    let section = rest.split_once('.').filter(|(section, _)| *section == "application-properties" || section.chars().all(is_of_name));
+    let section = rest
+        .split_once('.')
+        .filter(|(section, _)| *section == "application-properties" || section.chars().all(is_of_name));
     if let Some((section, after)) = section {
         *rest = after;
         let name = take(rest, is_of_name);
@@ -93,7 +95,9 @@ impl Tokens {
             tokens.push_back(match first {
                 _ if tokens.len() == MAX_TOKENS => return Err(format!("it has over {MAX_TOKENS} tokens")),
                 '\'' | '"' => Token::Text(quoted(&mut rest, first)?),
-                '[' => Token::Operand(Expression::ApplicationProperty(quoted(&mut rest, ']')?.replace("[[", "[").into())),
+                '[' => {
+                    Token::Operand(Expression::ApplicationProperty(quoted(&mut rest, ']')?.replace("[[", "[").into()))
+                }
                 '0'..='9' => Token::Operand(number(&mut rest)?),
                 'a'..='z' | 'A'..='Z' => word(&mut rest)?,
                 _ => {
@@ -137,7 +141,9 @@ impl Tokens {
             return Ok(self.comparison()?.negated());
         }
         let left = self.sum()?;
-        if let Some(operator) = self.operator(&[("=", Equal), ("<", Less), (">", Greater), ("<=", AtMost), (">=", AtLeast)]) {
+        if let Some(operator) =
+            self.operator(&[("=", Equal), ("<", Less), (">", Greater), ("<=", AtMost), (">=", AtLeast)])
+        {
             return Ok(left.with(operator, self.sum()?));
         }
         if self.accept("<>") || self.accept("!=") {

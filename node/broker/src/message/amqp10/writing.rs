@@ -7,9 +7,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::encoding::put_length;
 use super::from_0_9_1::{self, is_annotation, text_or_binary};
-use super::section::{ANNOTATIONS, DATA, HEADER};
+use super::section::{ANNOTATIONS, APPLICATION_PROPERTIES, DATA, HEADER, PROPERTIES};
 use super::to_0_9_1::{ENCODED_BODY, put_entries};
-use super::{Compound, Datum, Items, Sections, put_descriptor, put_list, put_map};
+use super::{Compound, Datum, Items, Sections, property, put_descriptor, put_list, put_map};
 use crate::message::{Message, Properties, Table, Value};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -144,13 +144,39 @@ impl<'a> Message<'a> {
             put_entries(&mut headers, added, |name| is_annotation(name).then_some(name));
             return self.encode_with(&Properties { headers: Some(Table::stored(&headers)), ..properties });
         };
-        let mut body = Vec::with_capacity(self.body.len());
-        super::put(put_descriptor(&mut body, HEADER), Datum::List(sections.header));
-        let kept = sections.annotations.pairs().filter(|(key, _)| key.text().is_none_or(|name| !names.contains(name)));
-        put_map(put_descriptor(&mut body, ANNOTATIONS), |map| {
-            kept.chain(added.pairs()).for_each(|(key, value)| _ = map.put(key).put(value));
-        });
-        body.put_slice(sections.bare);
+        let body = sections.overlaid(&Sections { annotations: added, ..Sections::default() });
         Message { body: &body, ..*self }.encode_with(&properties)
+    }
+}
+
+fn put_merged(out: &mut Vec<u8>, code: u8, own: Items<'_>, added: Items<'_>) {
+    let names: BTreeSet<_> = added.pairs().filter_map(|(key, _)| key.text()).collect();
+    let kept = own.pairs().filter(|(key, _)| key.text().is_none_or(|name| !names.contains(name)));
+    if !own.is_empty() || !added.is_empty() {
+        put_map(put_descriptor(out, code), |map| {
+            kept.chain(added.pairs()).for_each(|(key, value)| _ = map.put(key).put(value))
+        });
+    }
+}
+
+impl Sections<'_> {
+    /// With the annotations and both kinds of properties of `other` too, in place of its own.
+    pub fn overlaid(&self, other: &Sections<'_>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.bare.len() + 512);
+        super::put(put_descriptor(&mut out, HEADER), Datum::List(self.header));
+        put_merged(&mut out, ANNOTATIONS, self.annotations, other.annotations);
+        if other.properties.is_empty() && other.application_properties.is_empty() {
+            out.put_slice(self.bare);
+            return out;
+        }
+        let [own, given] = [self, other].map(|it| it.properties.fields::<{ property::NAMES.len() }>());
+        put_list(put_descriptor(&mut out, PROPERTIES), |fields| {
+            own.into_iter()
+                .zip(given)
+                .for_each(|(own, given)| _ = fields.put(if given.is_null() { own } else { given }));
+        });
+        put_merged(&mut out, APPLICATION_PROPERTIES, self.application_properties, other.application_properties);
+        out.put_slice(self.body);
+        out
     }
 }

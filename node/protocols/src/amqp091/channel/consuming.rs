@@ -18,9 +18,8 @@ use super::{Channel, Step, Then};
 use crate::amqp091::method::Method;
 use crate::names::random_name;
 use crate::trunk::Trunk;
-use crate::unacked::{Deadline, Run, Source, Unacked, REMEMBERED_QUEUES, VOID, WINDOW_RETURN_BYTES};
+use crate::unacked::{Deadline, REMEMBERED_QUEUES, Run, Source, Unacked, VOID, WINDOW_RETURN_BYTES};
 use crate::{ConsumerDescription, Context, Happening, Outgoing, ReplyAddress};
-
 
 pub struct Consumer {
     pub tag: Bytes,

@@ -26,6 +26,7 @@ const HAS_DIED: u32 = 1 << 31;
 const IS_AMQP_1_0: u32 = 1 << 30;
 /// Properties with nothing but delivery mode 2.
 const PERSISTENT: &[u8] = &[0x10, 0x00, 2];
+const NO_PROPERTIES: &[u8] = &[0, 0];
 
 /// One item: `exchange | routing key | properties | body`, the first two behind a byte of length, the third behind four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,11 +56,26 @@ impl<'a> Message<'a> {
         Self { properties: PERSISTENT, body, is_amqp_1_0: true, ..Self::default() }
     }
 
-    /// One with no route counts as having come to its queue by name.
+    #[inline]
+    fn is_raw(&self) -> bool {
+        self.is_amqp_1_0 && self.exchange.is_empty() && self.routing_key.is_empty()
+    }
+
+    /// For a reader. A raw one has only its sections to say whether it is durable and what its route was, and counts as
+    /// having come to its queue by name if they name none.
     #[inline]
     pub fn in_queue(self, name: &'a str) -> Self {
-        let has_no_route = self.is_amqp_1_0 && self.exchange.is_empty() && self.routing_key.is_empty();
-        if has_no_route { Self { routing_key: name.as_bytes(), ..self } } else { self }
+        if !self.is_raw() {
+            return self;
+        }
+        let sections = amqp10::Sections::parse(self.body).unwrap_or_default();
+        let named = |key: &str| sections.annotations.get(key).text().filter(|text| text.len() <= u8::MAX.into());
+        Self {
+            exchange: named("x-exchange").unwrap_or_default(),
+            routing_key: named("x-routing-key").unwrap_or(name.as_bytes()),
+            properties: if sections.wishes().0 { PERSISTENT } else { NO_PROPERTIES },
+            ..self
+        }
     }
 
     /// For an item that was checked when it came in.

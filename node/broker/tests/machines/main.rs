@@ -1,6 +1,7 @@
 //! Properties of the codecs and state machines. Seeds are fixed, so a failure replays exactly.
 
 mod access;
+mod amqp10;
 mod codecs;
 mod copies;
 mod features;

@@ -117,7 +117,7 @@ impl<'a> Sections<'a> {
 
     /// Whether it is durable, its priority, and its time to live in milliseconds.
     #[inline]
-    pub(super) fn wishes(&self) -> (bool, Option<u8>, Option<u64>) {
+    pub(in crate::message) fn wishes(&self) -> (bool, Option<u8>, Option<u64>) {
         let [durable, priority, ttl] = self.header.fields();
         (durable.is_true(), priority.to(), ttl.to().map(|ms: u64| ms.min(MAX_TTL_MS)))
     }

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use bytes::BufMut;
 use percent_encoding::percent_decode;
 
+use super::from_0_9_1::is_annotation;
 use super::section::DATA;
 use super::{Datum, Items, Sections};
-use crate::message::{Message, Properties, Table};
+use crate::message::{Message, Properties, Table, TableBuilder, Value};
 
 /// The `type` of a message whose body is AMQP 1.0's sections.
 pub(super) const ENCODED_BODY: &[u8] = b"amqp-1.0";
@@ -82,6 +83,26 @@ pub fn table_of(entries: Items<'_>) -> Vec<u8> {
     fields
 }
 
+/// The header `x-death`, from the `x-opt-deaths` that a dead letter was published with.
+fn put_history(headers: &mut Vec<u8>, deaths: Items<'_>) {
+    let record = |death: Items<'_>| {
+        let Datum::Timestamp(ms @ 0..) = death.get("first-time") else { return None };
+        let keys = Value::array_of(death.get("routing-keys").items().iter().filter_map(Datum::text).map(Value::Text));
+        let record = TableBuilder::default()
+            .text("queue", death.get("queue").text()?)
+            .text("reason", death.get("reason").text()?)
+            .with("time", Value::Timestamp(ms.cast_unsigned() / 1000))
+            .text("exchange", death.get("exchange").text()?)
+            .with("routing-keys", Value::Array(&keys))
+            .with("count", Value::Integer(death.get("count").to()?));
+        let ttl_ms = death.get("ttl").integer();
+        Some(ttl_ms.into_iter().fold(record, |record, ms| record.text("original-expiration", ms.to_string())))
+    };
+    let records: Vec<TableBuilder> = deaths.iter().map(Datum::items).filter_map(record).collect();
+    let records = Value::array_of(records.iter().map(|record| Value::Table(record.table())));
+    crate::message::table::put_field(headers, "x-death", Value::Array(&records));
+}
+
 fn urn(uuid: [u8; 16]) -> Vec<u8> {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     format!("urn:uuid:{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]).into()
@@ -141,14 +162,26 @@ impl<'a> Message<'a> {
             sections.properties.fields();
         let (envelope, annotations) = (self.parsed_properties(), sections.annotations);
         let own = envelope.headers.unwrap_or_default();
-        let taken: BTreeSet<_> = own.fields().map(|(name, _)| name).collect();
+        let mut taken: BTreeSet<_> = own.fields().map(|(name, _)| name).collect();
         let mut headers = own.as_bytes().to_vec();
-        put_entries(&mut headers, annotations, |name| match name {
-            b"x-cc" => Some(&b"CC"[..]).filter(|name| !self.has_died && !taken.contains(name)),
-            b"x-exchange" | b"x-routing-key" => None,
-            _ if name.starts_with(b"x-basic-") || taken.contains(name) => None,
-            _ => name.starts_with(b"x-").then_some(name),
-        });
+        for (key, value) in annotations.pairs() {
+            let (name, value) = match (key.text().unwrap_or_default(), value) {
+                (b"x-cc", _) if !self.has_died => ("CC".as_bytes(), value),
+                (b"x-opt-rabbitmq-received-time", Datum::Timestamp(ms)) => {
+                    ("timestamp_in_ms".as_bytes(), Datum::Long(ms))
+                }
+                (b"x-opt-deaths", Datum::Array(deaths)) if taken.insert("x-death".as_bytes()) => {
+                    put_history(&mut headers, deaths);
+                    continue;
+                }
+                (b"x-cc" | b"x-opt-deaths" | b"x-death" | b"x-exchange" | b"x-routing-key", _) => continue,
+                (name, _) if is_annotation(name) && !name.starts_with(b"x-basic-") => (name, value),
+                _ => continue,
+            };
+            if taken.insert(name) {
+                put_field(&mut headers, name, value);
+            }
+        }
         put_entries(&mut headers, sections.application_properties, |name| (!taken.contains(name)).then_some(name));
         let message_id = identifier(id, "x-message-id", &mut headers);
         let correlation_id = identifier(correlation_id, "x-correlation-id", &mut headers);

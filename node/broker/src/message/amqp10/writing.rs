@@ -63,8 +63,8 @@ impl<'a> Message<'a> {
         };
         put_list(put_descriptor(out, HEADER), |header| {
             header.put(properties.is_persistent()).put(priority.map(Datum::Ubyte));
-            header.put(ttl_ms.map(|ms| u32::try_from(ms).unwrap_or(u32::MAX))).put(remarks.is_first_acquirer);
-            header.put(remarks.delivery_count);
+            header.put(ttl_ms.map(|ms| u32::try_from(ms).unwrap_or(u32::MAX)));
+            header.put(remarks.is_first_acquirer && !self.has_died).put(remarks.delivery_count);
         });
         put_map(put_descriptor(out, ANNOTATIONS), |map| {
             self.put_annotations(map, &properties, sections.map(|it| it.annotations), remarks);
@@ -102,6 +102,7 @@ impl<'a> Message<'a> {
                 }
                 // The rest of an envelope only repeats the annotations.
                 _ if own.is_some() && !is_of_death(name) || is_replaced(name) => continue,
+                (b"x-basic-type", _) if properties.kind.is_some() => continue,
                 (b"CC", Value::Array(_)) => b"x-cc",
                 _ if is_annotation(name) && name.is_ascii() => name,
                 _ => continue,
@@ -124,8 +125,8 @@ impl<'a> Message<'a> {
     /// What a publisher of the stream protocol has sent comes back as it is, so that must be stored with no exchange and
     /// no routing key: other readers get the key from [`Message::in_queue`].
     pub fn put_as_stream_entry(&self, out: &mut Vec<u8>) {
-        let is_as_sent = self.is_amqp_1_0 && self.exchange.is_empty() && self.routing_key.is_empty();
-        let end = if is_as_sent { self.body } else { self.put_amqp_1_0(Remarks::default(), out) };
+        let remarks = Remarks { is_first_acquirer: true, ..Remarks::default() };
+        let end = if self.is_raw() { self.body } else { self.put_amqp_1_0(remarks, out) };
         out.put_slice(end);
     }
 

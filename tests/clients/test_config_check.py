@@ -25,7 +25,7 @@ ADVANCED = """%% a comment
    {good, [{source, [{uris, ["amqp://u:s3cret@a"]}, {queue, <<"q">>},
                      {prefetch, 1}]},
            {destination, [{uris, ["amqp://"]}]}]},
-   {bad, [{source, [{protocol, amqp10}, {uris, ["amqp://u:s3cret@a"]}]}, {destination, []}]}]}]}].
+   {bad, [{source, [{protocol, stomp}, {uris, ["amqp://u:s3cret@a"]}]}, {destination, []}]}]}]}].
 """
 
 

@@ -239,7 +239,7 @@ def test_the_commands_restart_pause_resume_and_delete(shared_node, near):
         ({"src_uri": "amqp://u:secret/word@127.0.0.1:1"}, "`src-uri`"),
         ({"src_queu": "in"}, "`src-queu`"),
         ({"ack_mode": "on_confirm"}, "`ack-mode`"),
-        ({"dest_protocol": "amqp10"}, "`dest-protocol`"),
+        ({"dest_protocol": "stomp"}, "`dest-protocol`"),
     ],
 )
 def test_an_invalid_definition_is_refused_by_its_key(near, keys, named):

@@ -2,8 +2,9 @@
 
 use leveret_broker::message::Table;
 use leveret_broker::message::amqp10::{Datum, property, put, put_descriptor, put_list, put_table, section};
+use serde_json::Value as Json;
 
-use crate::fields::{Fields, Read};
+use crate::fields::{Fields, Read, wrong};
 
 fn encoded_property(given: &mut Fields, name: &str) -> Read<Vec<u8>> {
     let (mut encoded, text);
@@ -26,6 +27,10 @@ fn encoded_property(given: &mut Fields, name: &str) -> Read<Vec<u8>> {
 
 /// As the sections of a message with no body, or as nothing. The keys are in the sections' order.
 pub fn read(fields: &mut Fields, [annotations, properties, application]: [&str; 3]) -> Read<Vec<u8>> {
+    let is_compound = |value: &Json| value.is_array() || value.is_object();
+    if fields.0.get(application).and_then(Json::as_object).is_some_and(|given| given.values().any(is_compound)) {
+        return Err(wrong(application, "made of strings, numbers and booleans"));
+    }
     let (annotations, application, mut sections) = (fields.table(annotations)?, fields.table(application)?, Vec::new());
     if !annotations.is_empty() {
         put_table(put_descriptor(&mut sections, section::ANNOTATIONS), Table::stored(&annotations), Datum::Symbol);

@@ -130,6 +130,10 @@ impl Uri {
             let (key, value) = pair.split_once('=').ok_or("its query must be made of key=value")?;
             uri.take_option(key.as_str(), decode(value)?)?;
         }
+        uri.check_for_amqp_1_0()?;
+        if is_amqp_1_0 && uri.password.is_some() && !uri.sends_password() {
+            uri.ignored.push("password".to_owned());
+        }
         if uri.mechanisms.is_empty() && is_amqp_1_0 && uri.user.is_none() {
             uri.mechanisms = vec![Mechanism::Anonymous];
         } else if uri.mechanisms.is_empty() {
@@ -139,6 +143,25 @@ impl Uri {
             Some(Tls { certificate_file: None, key_file: Some(_), .. }) => Err("`keyfile` needs `certfile`".to_owned()),
             _ => Ok(uri),
         }
+    }
+
+    fn sends_password(&self) -> bool {
+        self.amqp_1_0.as_ref().is_none_or(|own| !own.skips_sasl)
+            && self.mechanisms.iter().all(|mechanism| *mechanism == Mechanism::Plain)
+    }
+
+    fn check_for_amqp_1_0(&self) -> Result<(), String> {
+        let Some(own) = &self.amqp_1_0 else { return Ok(()) };
+        let why = if own.hostname.is_some() && self.vhost.is_some() {
+            "a vhost and another `hostname` exclude each other"
+        } else if self.mechanisms.len() + usize::from(own.skips_sasl) > 1 {
+            "AMQP 1.0 takes one `sasl` or `auth_mechanism`"
+        } else if self.mechanisms.contains(&Mechanism::AmqPlain) {
+            "amqplain is only for AMQP 0-9-1"
+        } else {
+            return Ok(());
+        };
+        Err(why.to_owned())
     }
 
     /// Its user and its vhost, in this cluster.
@@ -174,6 +197,7 @@ impl Uri {
                 self.heartbeat_seconds = number::<u32>(key, &value)?.div_ceil(1000).try_into().unwrap_or(u16::MAX);
             }
             ("max_frame_size", _, Some(_)) => self.frame_max = number(key, &value)?,
+            ("channel_max", _, Some(_)) => self.ignored.push(key.to_owned()),
             _ => self.take_common_option(key, value)?,
         }
         Ok(())

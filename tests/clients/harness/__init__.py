@@ -6,6 +6,7 @@ control       `leveret ctl` and its kin
 api           the HTTP API
 certificates  a certificate authority
 rabbitmq      a RabbitMQ node, to carry things to and from
+foreign       a broker of AMQP 1.0 that is not RabbitMQ: ActiveMQ, or the one in proton_broker
 relay         partitions between nodes
 wan           a slow and flaky network between sites
 standby       a primary and its standby

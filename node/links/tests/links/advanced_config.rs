@@ -55,7 +55,7 @@ fn a_refusal_names_the_line_or_the_key() {
         ("\n].", "\n]", "line 29: expected a full stop"),
         ("{ack_mode, on_publish},", "{ack_mode, on_publish}", "line 25: expected `,` or `]`"),
         ("on_publish", "on_confirmed", "shovel `orders`: `ack_mode` must be"),
-        ("amqp091", "amqp10", "source: `protocol` is amqp10"),
+        ("amqp091", "amqp10", "source: `source_address` is missing"),
         ("'queue.bind'", "'basic.publish'", "a declaration is one of"),
         ("{ack_mode,", "{reconnect_delay, 1}, {ack_mode,", "`reconnect_delay` is given twice"),
         ("-1.5", &"[".repeat(100_000), "levels of nesting"),

@@ -29,6 +29,8 @@ pub struct Login {
     pub hostname: String,
     /// `None` leaves SASL out.
     pub mechanism: Option<Mechanism>,
+    /// Inside a node, which then takes any mechanism, whatever it offers.
+    pub is_vouched_for: bool,
     pub user: String,
     pub password: String,
     pub heartbeat_seconds: u16,
@@ -37,13 +39,10 @@ pub struct Login {
 
 #[derive(Clone, Copy)]
 pub enum Role {
-    Receiver {
-        is_presettled: bool,
-    },
+    /// It never asks for settled deliveries, since those that are on their way when it stops would be lost.
+    Receiver { accepts_at_once: bool },
     /// `drops_released` counts a message that reached no queue as taken.
-    Sender {
-        drops_released: bool,
-    },
+    Sender { drops_released: bool },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -207,6 +206,11 @@ impl Client {
         self.unread = if rest.len() == joined.len() && !joined.is_empty() { joined } else { rest.to_vec() };
         if self.is_open() {
             self.transfers.keep_window(true, &mut self.output);
+            if let (Role::Receiver { accepts_at_once: true }, Some((tag, _))) = (self.role, self.last)
+                && tag >= self.accepted_end
+            {
+                self.accept(tag, true);
+            }
         }
         Ok(())
     }
@@ -274,9 +278,9 @@ impl Client {
     }
 
     fn log_in(&mut self, offered: Datum<'_>) -> Result<(), Broken> {
-        let Login { mechanism, user, password, .. } = &self.login;
+        let Login { mechanism, is_vouched_for, user, password, .. } = &self.login;
         let mechanism = mechanism.unwrap_or_default();
-        if offered.multiple().all(|name| name.text() != Some(mechanism.name().as_bytes())) {
+        if !is_vouched_for && offered.multiple().all(|name| name.text() != Some(mechanism.name().as_bytes())) {
             return Err(format!("it does not offer the mechanism {}", mechanism.name()).into());
         }
         let response = if mechanism == Mechanism::Plain { format!("\0{user}\0{password}") } else { String::new() };
@@ -307,17 +311,9 @@ impl Client {
         self.transfers = Transfers::new(0, frame_max.ok_or("its frames are smaller than the protocol allows")?);
         self.heartbeat = Heartbeat::of_idle_times(idle_ms, u32::from(self.login.heartbeat_seconds) * 2000, now);
         frame::put(self.output.open(), 0, BEGIN, |fields| self.transfers.put_begin(fields.put(Datum::Null)));
-        let (is_receiver, is_presettled) = match self.role {
-            Role::Receiver { is_presettled } => (true, is_presettled),
-            Role::Sender { .. } => (false, false),
-        };
+        let is_receiver = matches!(self.role, Role::Receiver { .. });
         frame::put(self.output.open(), 0, ATTACH, |fields| {
-            fields
-                .put(&*self.login.container)
-                .put(HANDLE)
-                .put(is_receiver)
-                .put(Datum::Ubyte(is_presettled.into()))
-                .put(Datum::Ubyte(0));
+            fields.put(&*self.login.container).put(HANDLE).put(is_receiver).put(Datum::Ubyte(0)).put(Datum::Ubyte(0));
             for (code, is_theirs) in [(SOURCE, is_receiver), (TARGET, !is_receiver)] {
                 put_list(put_descriptor(fields.slot(), code), |terminus| {
                     is_theirs.then(|| terminus.put(&*self.address).put(UNSETTLED_STATE));

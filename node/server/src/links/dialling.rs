@@ -81,6 +81,7 @@ pub async fn attach(
                 .or(host)
                 .unwrap_or_default(),
             mechanism: uri.mechanisms.first().copied().filter(|_| !own.skips_sasl),
+            is_vouched_for: uri.address.is_none(),
             user: uri.user.clone().unwrap_or_default(),
             password: uri.password.clone().unwrap_or_default(),
             heartbeat_seconds: uri.heartbeat_seconds,

@@ -172,7 +172,7 @@ impl Link<'_> {
     fn terminus(&self, side: Side) -> Option<(&str, Role)> {
         let Job::Shovel(shovel) = self.job else { return None };
         let (end, role) = match side {
-            Side::Source => (&shovel.source, Role::Receiver { is_presettled: self.pace.ack_mode == AckMode::NoAck }),
+            Side::Source => (&shovel.source, Role::Receiver { accepts_at_once: self.pace.ack_mode == AckMode::NoAck }),
             Side::Destination => (&shovel.destination, Role::Sender { drops_released: shovel.drops_unroutable }),
         };
         Some((end.address.as_deref()?, role))

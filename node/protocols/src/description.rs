@@ -28,7 +28,7 @@ pub enum Protocol {
 impl Protocol {
     /// In listings and events.
     pub fn name(self) -> &'static str {
-        ["AMQP 0-9-1", "AMQP 1.0", "stream"][self as usize]
+        ["AMQP 0-9-1", "AMQP 1-0", "stream"][self as usize]
     }
 
     /// In metrics.

@@ -64,10 +64,10 @@ pub fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut 
         "peer_cert_validity": certificate.map(|it| &it.validity),
         "recv_cnt": 0, "send_cnt": 0, "garbage_collection": garbage_collection(),
     });
-    if let Some(name) =
-        fields.wants("user_provided_name").then(properties).and_then(|mut all| all.remove("connection_name"))
-    {
-        fields.set("user_provided_name", &name);
+    for (field, property) in [("user_provided_name", "connection_name"), ("container_id", "container_id")] {
+        if let Some(name) = fields.wants(field).then(properties).and_then(|mut all| all.remove(property)) {
+            fields.set(field, &name);
+        }
     }
     fields.count(found.flow.as_deref().unwrap_or(&Default::default()), SOCKET_STATS);
     fields.measure("reductions", 0, 0.0);

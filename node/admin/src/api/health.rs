@@ -111,7 +111,9 @@ pub async fn protocol_listener(call: &Call) -> Answer {
     let is_missing = |asked: &&str| {
         let asked = asked.trim().to_lowercase();
         let name = match asked.as_str() {
-            "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" => "amqp",
+            "amqp091" | "amqp0-9-1" | "amqp0.9.1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1-0" | "amqp1_0" => {
+                "amqp"
+            }
             "amqps" => "amqp/ssl",
             "streams" => "stream",
             "stream+tls" | "stream+ssl" | "stream/tls" => "stream/ssl",

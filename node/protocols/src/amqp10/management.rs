@@ -158,7 +158,8 @@ impl Session {
         trunk: &mut Trunk,
         cx: &Context<'_>,
     ) -> Result<Step, Fault> {
-        let sections = Sections::parse(request)?;
+        // RabbitMQ's Python client puts an empty body first.
+        let sections = Sections::parse(request.strip_prefix(b"\x00Sw@").unwrap_or(request))?;
         let [id, _, path, method] = sections.properties.fields();
         let [path, method] = [path, method].map(|text| String::from_utf8_lossy(text.text().unwrap_or_default()));
         let body = sections.contents().next().unwrap_or_default().1.check()?;

@@ -30,8 +30,8 @@ pub fn listeners(overview: &Value, only: Option<&str>) -> Vec<Value> {
     let describe = |listener: &Value| {
         let (protocol, address) = (text(&listener["protocol"]), text(&listener["ip_address"]));
         let purpose = match protocol.as_str() {
-            "amqp" => "AMQP 0-9-1",
-            "amqp/ssl" => "AMQP 0-9-1 over TLS",
+            "amqp" => "AMQP 0-9-1 and AMQP 1.0",
+            "amqp/ssl" => "AMQP 0-9-1 and AMQP 1.0 over TLS",
             "stream" => "Stream protocol",
             "stream/ssl" => "Stream protocol over TLS",
             "http" => "HTTP API",

@@ -21,6 +21,7 @@ from harness.kubernetes.kubelet import Kubelet
 from harness.kubernetes.network import private_network
 from harness.kubernetes.project import Project, operator_installed
 from harness.node import Node
+from harness.rabbitmq import RabbitMQ
 from harness.site import Site, site_on
 from harness.standby import Sites
 from harness.wire import Wire
@@ -256,3 +257,13 @@ def kubelet(kubernetes: Client, tmp_path_factory: pytest.TempPathFactory) -> Ite
 def project(kubelet: Kubelet) -> Iterator[Project]:
     with contextlib.closing(Project(kubelet)) as project:
         yield project
+@pytest.fixture(scope="session", params=["leveret", pytest.param("rabbitmq", marks=pytest.mark.slow)])
+def stream_broker(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Node | RabbitMQ]:
+    """Runs the test on the shared node, and among the slow tests on RabbitMQ 4.2 too."""
+    if request.param == "leveret":
+        yield request.getfixturevalue("shared_node")
+    else:
+        with RabbitMQ(tmp_path_factory.mktemp("streams") / "rabbitmq", from_conda=True, streams=True) as broker:
+            yield broker

@@ -24,5 +24,7 @@ mod watchdog;
 mod worker;
 mod workload;
 
+pub(crate) use client::{Uri, UriText};
 pub use options::Options;
+pub(crate) use queues::with_queue;
 pub(crate) use run::run;

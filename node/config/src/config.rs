@@ -10,6 +10,7 @@ use crate::NodeName;
 use crate::discovery::Discovery;
 use crate::http::Http;
 use crate::oauth::OAuth;
+use crate::stream::Stream;
 use crate::tls::Tls;
 
 pub const DEFAULT_PEER_PORT: u16 = 25672;
@@ -33,6 +34,8 @@ pub struct Config {
     pub max_message_size: usize,
     pub connection_max: Option<usize>,
     pub consumer_max_per_channel: Option<usize>,
+    pub session_max_per_connection: u16,
+    pub link_max_per_session: u32,
     pub consumer_timeout: Duration,
     pub are_shovel_queues_predeclared: bool,
     pub default_user: String,
@@ -69,6 +72,7 @@ pub struct Config {
     pub standby: Standby,
     pub http: Http,
     pub tls: Tls,
+    pub stream: Stream,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -237,17 +241,18 @@ pub enum LogLevel {
     None,
 }
 
+impl Default for TcpOptions {
+    fn default() -> Self {
+        Self { backlog: 128, nodelay: true, keepalive: false, send_buffer_bytes: None, receive_buffer_bytes: None }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             listeners: vec![Listener { host: None, port: 5672 }],
-            tcp: TcpOptions {
-                backlog: 128,
-                nodelay: true,
-                keepalive: false,
-                send_buffer_bytes: None,
-                receive_buffer_bytes: None,
-            },
+            tcp: TcpOptions::default(),
+            stream: Stream::default(),
             handshake_timeout: Duration::from_secs(10),
             heartbeat_seconds: 60,
             frame_max: 128 * 1024,
@@ -256,6 +261,8 @@ impl Default for Config {
             max_message_size: 16 << 20,
             connection_max: None,
             consumer_max_per_channel: None,
+            session_max_per_connection: 64,
+            link_max_per_session: 256,
             consumer_timeout: Duration::from_secs(30 * 60),
             are_shovel_queues_predeclared: false,
             default_user: GUEST.into(),
@@ -320,6 +327,8 @@ impl fmt::Debug for Config {
             .field("max_message_size", &self.max_message_size)
             .field("connection_max", &self.connection_max)
             .field("consumer_max_per_channel", &self.consumer_max_per_channel)
+            .field("session_max_per_connection", &self.session_max_per_connection)
+            .field("link_max_per_session", &self.link_max_per_session)
             .field("consumer_timeout", &self.consumer_timeout)
             .field("are_shovel_queues_predeclared", &self.are_shovel_queues_predeclared)
             .field("default_user", &self.default_user)

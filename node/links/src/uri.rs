@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use fluent_uri::pct_enc::{EStr, Encoder};
-use leveret_protocols::amqp091::Mechanism;
+use leveret_protocols::Mechanism;
 
 use crate::LinkId;
 
@@ -21,6 +21,7 @@ pub struct Uri {
     pub user: Option<String>,
     pub password: Option<String>,
     pub vhost: Option<String>,
+    pub amqp_1_0: Option<Amqp10>,
     pub tls: Option<Tls>,
     pub mechanisms: Vec<Mechanism>,
     pub heartbeat_seconds: u16,
@@ -31,6 +32,13 @@ pub struct Uri {
     pub ignored: Vec<String>,
     /// Without the credentials and the query.
     pub public: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Amqp10 {
+    /// What the `open` frame names, if that is neither the host nor a vhost.
+    pub hostname: Option<String>,
+    pub skips_sasl: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -68,6 +76,7 @@ impl Uri {
             user: None,
             password: None,
             vhost,
+            amqp_1_0: None,
             tls: None,
             mechanisms: Vec::new(),
             heartbeat_seconds: 10,
@@ -80,6 +89,10 @@ impl Uri {
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_for(text, false)
+    }
+
+    pub fn parse_for(text: &str, is_amqp_1_0: bool) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("it is longer than {MAX_BYTES} bytes"));
         }
@@ -105,6 +118,7 @@ impl Uri {
                 credentials.split_once(':').map_or((credentials, None), |(user, rest)| (user, Some(rest)));
             (uri.user, uri.password) = (Some(decode(user)?), password.map(decode).transpose()?);
         }
+        uri.amqp_1_0 = is_amqp_1_0.then(Amqp10::default);
         uri.tls = (scheme == "amqps").then(Tls::default);
         if !host.is_empty() {
             let usual_port = if uri.tls.is_some() { 5671 } else { 5672 };
@@ -116,13 +130,38 @@ impl Uri {
             let (key, value) = pair.split_once('=').ok_or("its query must be made of key=value")?;
             uri.take_option(key.as_str(), decode(value)?)?;
         }
-        if uri.mechanisms.is_empty() {
+        uri.check_for_amqp_1_0()?;
+        if is_amqp_1_0 && uri.password.is_some() && !uri.sends_password() {
+            uri.ignored.push("password".to_owned());
+        }
+        if uri.mechanisms.is_empty() && is_amqp_1_0 && uri.user.is_none() {
+            uri.mechanisms = vec![Mechanism::Anonymous];
+        } else if uri.mechanisms.is_empty() {
             uri.mechanisms = vec![Mechanism::Plain, Mechanism::AmqPlain];
         }
         match &uri.tls {
             Some(Tls { certificate_file: None, key_file: Some(_), .. }) => Err("`keyfile` needs `certfile`".to_owned()),
             _ => Ok(uri),
         }
+    }
+
+    fn sends_password(&self) -> bool {
+        self.amqp_1_0.as_ref().is_none_or(|own| !own.skips_sasl)
+            && self.mechanisms.iter().all(|mechanism| *mechanism == Mechanism::Plain)
+    }
+
+    fn check_for_amqp_1_0(&self) -> Result<(), String> {
+        let Some(own) = &self.amqp_1_0 else { return Ok(()) };
+        let why = if own.hostname.is_some() && self.vhost.is_some() {
+            "a vhost and another `hostname` exclude each other"
+        } else if self.mechanisms.len() + usize::from(own.skips_sasl) > 1 {
+            "AMQP 1.0 takes one `sasl` or `auth_mechanism`"
+        } else if self.mechanisms.contains(&Mechanism::AmqPlain) {
+            "amqplain is only for AMQP 0-9-1"
+        } else {
+            return Ok(());
+        };
+        Err(why.to_owned())
     }
 
     /// Its user and its vhost, in this cluster.
@@ -141,6 +180,30 @@ impl Uri {
     }
 
     fn take_option(&mut self, key: &str, value: String) -> Result<(), String> {
+        match (key, &*value, &mut self.amqp_1_0) {
+            ("sasl", "none", Some(own)) => own.skips_sasl = true,
+            ("sasl", "anon", Some(_)) => self.mechanisms.push(Mechanism::Anonymous),
+            ("sasl", "external", Some(_)) => self.mechanisms.push(Mechanism::External),
+            ("sasl", "plain", Some(_)) => self.mechanisms.push(Mechanism::Plain),
+            ("sasl", _, Some(_)) => return Err("`sasl` must be plain, anon, external or none".to_owned()),
+            ("hostname", _, Some(_)) if value.len() > MAX_VHOST_BYTES => {
+                return Err("`hostname` is too long".to_owned());
+            }
+            ("hostname", name, Some(own)) => match name.strip_prefix("vhost:") {
+                Some(vhost) => self.vhost = Some(vhost.to_owned()),
+                None => own.hostname = Some(value),
+            },
+            ("idle_time_out", _, Some(_)) => {
+                self.heartbeat_seconds = number::<u32>(key, &value)?.div_ceil(1000).try_into().unwrap_or(u16::MAX);
+            }
+            ("max_frame_size", _, Some(_)) => self.frame_max = number(key, &value)?,
+            ("channel_max", _, Some(_)) => self.ignored.push(key.to_owned()),
+            _ => self.take_common_option(key, value)?,
+        }
+        Ok(())
+    }
+
+    fn take_common_option(&mut self, key: &str, value: String) -> Result<(), String> {
         match key {
             "heartbeat" => self.heartbeat_seconds = number(key, &value)?,
             "frame_max" => self.frame_max = number(key, &value)?,

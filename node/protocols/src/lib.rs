@@ -3,10 +3,23 @@
 //! Internal to Leveret: any release may change it. No I/O, and time and randomness come as arguments.
 
 pub mod amqp091;
+pub mod amqp10;
 mod arrival;
+mod batches;
+mod describing;
 mod description;
+mod dialect;
+mod heartbeat;
+mod input;
+mod login;
+mod names;
 mod output;
 mod reply_address;
+mod session;
+mod settings;
+pub mod stream;
+mod trunk;
+mod unacked;
 mod usage;
 
 use std::time::Duration;
@@ -21,6 +34,8 @@ use leveret_broker::metadata::{Command, Metadata, Origin, QueueId};
 use leveret_broker::queue::{ChannelId, Receipt, Request};
 pub use output::Output;
 pub use reply_address::ReplyAddress;
+pub use session::Session;
+pub use settings::{Mechanism, Settings};
 pub use usage::Usage;
 
 /// The node as a session sees it for the length of one call.
@@ -62,6 +77,11 @@ pub enum Outgoing {
     /// Answered like a count, with one consumer if the requester is still there.
     FindRequester {
         at: ReplyAddress,
+        from: ChannelId,
+    },
+    /// Answered with the nodes that have a queue.
+    FindReplicas {
+        queue: QueueId,
         from: ChannelId,
     },
     /// A token, whose verdict the session must be given.

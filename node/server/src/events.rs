@@ -9,11 +9,12 @@ use leveret_broker::metadata::Journey;
 use leveret_broker::metadata::Role;
 use leveret_broker::queue::{Notice, Receipt, Request};
 use leveret_engine::seam;
-use leveret_protocols::amqp091::Session;
+use leveret_protocols::Session;
 use leveret_protocols::{ConsumerDescription, Happening};
 
 use crate::caller::Caller;
 use crate::shard::Shard;
+use crate::tally::Tally;
 
 /// Past this, events are dropped until their queues have caught up.
 const MAX_UNSTORED_BYTES: usize = 32 << 20;
@@ -55,10 +56,10 @@ impl Shard {
 
     pub fn note(self: &Rc<Self>, session: &Session, happening: Happening) {
         {
-            let churn = &mut self.tally.borrow_mut().churn;
+            let Tally { churn, protocols, .. } = &mut *self.tally.borrow_mut();
             match happening {
-                Happening::LoggedIn => churn.logins += 1,
-                Happening::LoginFailed { .. } => churn.failed_logins += 1,
+                Happening::LoggedIn => protocols.entry(session.protocol()).or_default().logins += 1,
+                Happening::LoginFailed { .. } => protocols.entry(session.protocol()).or_default().failed_logins += 1,
                 Happening::Opened => churn.connections_opened += 1,
                 Happening::Closed => churn.connections_closed += 1,
                 Happening::ChannelOpened(_) => churn.channels_opened += 1,
@@ -83,7 +84,8 @@ fn event_of(session: &Session, happening: &Happening) -> Event {
     let (arrival, user) = (session.arrival(), session.user());
     let (connection, port) = (arrival.name(), |port: u16| Value::Integer(port.into()));
     let with_addresses = |key| {
-        let event = Event::new(key).text("protocol", "AMQP 0-9-1").with("ssl", Value::Bool(arrival.tls.is_some()));
+        let event =
+            Event::new(key).text("protocol", session.protocol().name()).with("ssl", Value::Bool(arrival.tls.is_some()));
         let event = event.text("peer_host", arrival.peer.ip().to_string()).with("peer_port", port(arrival.peer.port()));
         event.text("host", arrival.local.ip().to_string()).with("port", port(arrival.local.port()))
     };

@@ -5,7 +5,6 @@ use leveret_broker::Name;
 use leveret_broker::access::{Hashing, Permissions, Token};
 use leveret_engine::peer::{Address, Secret, Versions};
 use leveret_links::Shovel;
-use leveret_protocols::amqp091;
 
 use crate::{LinkDoorway, PeerDoorway};
 
@@ -72,6 +71,8 @@ pub struct ClusterSettings {
     /// Where peers reach this node. `None` if it does not listen for them.
     pub address: Option<Address>,
     pub zone: Option<String>,
+    /// Where stream clients are told to reach this node: without TLS, and with.
+    pub stream_addresses: [Option<(String, u16)>; 2],
     /// The configured list, this node included. Empty if there is none.
     pub seeds: Vec<Seed>,
     /// In place of `seeds`.
@@ -93,6 +94,7 @@ impl Default for ClusterSettings {
             node_name: "leveret@localhost".to_owned(),
             address: None,
             zone: None,
+            stream_addresses: [None, None],
             seeds: Vec::new(),
             discovery: None,
             must_join: false,
@@ -139,7 +141,7 @@ impl Default for StandbySettings {
 #[derive(Clone)]
 pub struct Settings {
     pub data_directory: PathBuf,
-    pub amqp: amqp091::Settings,
+    pub amqp: leveret_protocols::Settings,
     pub first_start: FirstStart,
     pub cluster: ClusterSettings,
     pub links: LinkSettings,

@@ -44,12 +44,14 @@ pub fn details(ConnectionFigures { arrival, .. }: &ConnectionFigures) -> serde_j
     json!({ "name": arrival.name(), "peer_host": arrival.peer.ip(), "peer_port": arrival.peer.port() })
 }
 
-fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fields<'_>) {
+pub fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fields<'_>) {
     let (arrival, it, tls) = (&found.arrival, &found.description, found.arrival.tls.as_deref());
     let (certificate, properties) =
         (tls.and_then(|tls| tls.certificate.as_ref()), || table_to_json(&it.client_properties));
-    let (protocol, kind) =
-        if arrival.direct.is_some() { ("Direct 0-9-1", "direct") } else { ("AMQP 0-9-1", "network") };
+    let (protocol, kind) = match (arrival.direct.is_some(), it.protocol.name()) {
+        (true, name) => (name.replace("AMQP", "Direct"), "direct"),
+        (false, name) => (name.to_owned(), "network"),
+    };
     show!(fields, {
         "name": arrival.name(), "node": call.node_name(node), "user": it.user, "vhost": it.vhost, "state": it.state,
         "user_who_performed_action": it.user, "protocol": protocol, "type": kind, "auth_mechanism": it.mechanism,
@@ -62,10 +64,10 @@ fn show_connection(call: &Call, (node, found): Connection<'_>, fields: &mut Fiel
         "peer_cert_validity": certificate.map(|it| &it.validity),
         "recv_cnt": 0, "send_cnt": 0, "garbage_collection": garbage_collection(),
     });
-    if let Some(name) =
-        fields.wants("user_provided_name").then(properties).and_then(|mut all| all.remove("connection_name"))
-    {
-        fields.set("user_provided_name", &name);
+    for (field, property) in [("user_provided_name", "connection_name"), ("container_id", "container_id")] {
+        if let Some(name) = fields.wants(field).then(properties).and_then(|mut all| all.remove(property)) {
+            fields.set(field, &name);
+        }
     }
     fields.count(found.flow.as_deref().unwrap_or(&Default::default()), SOCKET_STATS);
     fields.measure("reductions", 0, 0.0);

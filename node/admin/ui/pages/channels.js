@@ -5,8 +5,15 @@ import { count } from "../parts/format.js";
 import { card, facts, figures, flags, heading, link, pairs, queueLink, row, state } from "../parts/layout.js";
 import { column, listing, numbers, rates, table } from "../parts/table.js";
 
-/** @param {Item | undefined} channel */
-const channelLink = (channel) => channel?.name && link(path`channels/${channel.name}`, channel.name);
+/**
+ * A stream subscription has no channel, and leads to its connection.
+ * @param {Item | undefined} channel
+ */
+function channelLink(channel) {
+  if (!channel?.name) return undefined;
+  const { name, connection_name: connection } = channel;
+  return link(name === connection ? path`connections/${name}` : path`channels/${name}`, name);
+}
 
 /** @param {Item} channel */
 const modes = (channel) => flags({ confirm: channel.confirm, transactional: channel.transactional });

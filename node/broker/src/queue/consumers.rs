@@ -20,6 +20,7 @@ pub struct Consumer {
     allowance: Option<u64>,
     has_asked_for_allowance: bool,
     is_in_line: bool,
+    pub reads_chunks: bool,
     pub bookmark: Bookmark,
     /// Taken during this dispatch, to be sent together.
     parcels: Vec<Parcel>,
@@ -133,6 +134,7 @@ impl Consumers {
             allowance,
             has_asked_for_allowance: false,
             is_in_line: false,
+            reads_chunks: subscription.reads_chunks,
             bookmark: Bookmark { next: start, filter: subscription.filter, ..Bookmark::default() },
             parcels: Vec::new(),
         };
@@ -242,7 +244,7 @@ impl Consumers {
     /// Messages wait for the consumer in front, and it has no room.
     pub fn dismiss_front(&mut self) {
         let Some((key, consumer)) = self.front() else { return };
-        consumer.is_in_line = false;
+        (consumer.is_in_line, consumer.bookmark.is_held_up) = (false, false);
         let lacks_only_allowance =
             consumer.allowance == Some(0) && consumer.prefetch_room() > 0 && consumer.room().1 > 0;
         if lacks_only_allowance && !std::mem::replace(&mut consumer.has_asked_for_allowance, true) {
@@ -256,6 +258,11 @@ impl Consumers {
         }
     }
 
+    pub fn tell_last_batch(&self, first: u64, outbox: &mut Outbox) {
+        let wanting = self.served.iter().filter(|key| self.all.get(key).is_some_and(|it| it.reads_chunks));
+        outbox.extend(wanting.map(|(channel, _)| (*channel, Notice::LastBatch(first))));
+    }
+
     /// Ends a dispatch. Recalls wait for one that `ran_to_the_end`, or two consumers could take an allowance from
     /// each other for ever before either had spent it.
     pub fn send(&mut self, ran_to_the_end: bool, outbox: &mut Outbox) {
@@ -265,7 +272,9 @@ impl Consumers {
             }
         }
         outbox.extend(self.hungry.drain(..).map(|(channel, id)| (channel, Notice::Hungry(id))));
-        for key @ (channel, id) in self.recalled.extract_if(.., |_| ran_to_the_end) {
+        let is_reading = |key: &Key| self.all.get(key).is_some_and(|it| it.bookmark.is_held_up);
+        let ended: Vec<Key> = self.recalled.extract_if(.., |key| ran_to_the_end && !is_reading(key)).collect();
+        for key @ (channel, id) in ended {
             self.all.entry(key).and_modify(|consumer| consumer.allowance = Some(0));
             outbox.push((channel, Notice::Recalled(id)));
         }

@@ -22,6 +22,8 @@ pub struct Bookmark {
     pub next: u64,
     pub filter: Option<Box<Filter>>,
     pub reader: Reader,
+    /// It has more to read, once a block is loaded or its queue has another turn.
+    pub is_held_up: bool,
 }
 
 /// A binary search for the first message stored at or after a time.
@@ -32,9 +34,15 @@ pub struct Search {
 }
 
 impl Filter {
-    fn takes(&self, item: &[u8]) -> bool {
-        let value = Message::stored(item).parsed_properties().header("x-stream-filter-value");
-        value.and_then(|value| value.text()).map_or(self.takes_unfiltered, |value| self.values.contains(value))
+    fn takes(&self, message: Message<'_>, now_ms: u64) -> bool {
+        let has_value = || {
+            let value = message.parsed_properties().header("x-stream-filter-value").and_then(|value| value.text());
+            value.map_or(self.takes_unfiltered, |value| self.values.contains(value))
+        };
+        match &self.expression {
+            Some(expression) => (self.values.is_empty() || has_value()) && expression.takes(message, now_ms),
+            None => has_value(),
+        }
     }
 }
 
@@ -51,14 +59,15 @@ impl Stream {
             if let Some(filter) = &bookmark.filter {
                 turn.require_strength()?;
                 let rest = bookmark.reader.seek(first, turn.shelf)?;
-                let unwanted = rest.items().take_while(|item| !filter.takes(item)).count() as u64;
+                let unwanted =
+                    rest.items().take_while(|item| !filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
                 if unwanted > 0 {
                     turn.spend_on(&rest.take_front(unwanted, usize::MAX));
                     bookmark.next = first + unwanted;
                     continue;
                 }
                 let wanted = rest.items().take(count.try_into().unwrap_or(usize::MAX));
-                count = wanted.take_while(|item| filter.takes(item)).count() as u64;
+                count = wanted.take_while(|item| filter.takes(rest.block.read(item), turn.now_ms)).count() as u64;
             }
             let messages = bookmark.reader.take(first, &self.readable, (count, room.1), turn.shelf)?;
             bookmark.next = messages.numbers().end;
@@ -107,9 +116,20 @@ impl Queue {
         }
     }
 
+    pub(super) fn serve_outlines(&mut self, leader: u64, outbox: &mut Outbox) {
+        for channel in self.lead.pending.outlines.drain(..) {
+            let first = self.stream.as_ref().and_then(|stream| stream.readable.min());
+            outbox.push((
+                channel,
+                Notice::Answer(Answer::Outline { leader, first, last_batch: self.last_batch.clone() }),
+            ));
+        }
+    }
+
     pub(super) fn dispatch_stream(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
         if self.phase == Phase::Serving {
             self.retain(turn);
+            self.lead.pending.teams.appoint(outbox);
         }
         let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))
         else {
@@ -130,7 +150,12 @@ impl Queue {
                     self.consumers.dismiss_front();
                     continue;
                 }
-                room => stream.read(&mut consumer.bookmark, room, turn).ok().flatten(),
+                (count, bytes) => {
+                    let room = (count, if consumer.reads_chunks { usize::MAX } else { bytes });
+                    let read = stream.read(&mut consumer.bookmark, room, turn);
+                    consumer.bookmark.is_held_up = read.is_err();
+                    read.ok().flatten()
+                }
             };
             passed = if parcel.is_some() { 0 } else { passed + 1 };
             match parcel {
@@ -140,6 +165,7 @@ impl Queue {
         }
         // The log loads for one reader at a time, the first to ask: next time, let that be another.
         self.consumers.pass_turn();
+        self.consumers.tell_last_batch(self.last_batch.start, outbox);
         self.consumers.send(true, outbox);
     }
 

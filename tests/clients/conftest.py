@@ -257,6 +257,8 @@ def kubelet(kubernetes: Client, tmp_path_factory: pytest.TempPathFactory) -> Ite
 def project(kubelet: Kubelet) -> Iterator[Project]:
     with contextlib.closing(Project(kubelet)) as project:
         yield project
+
+
 @pytest.fixture(scope="session", params=["leveret", pytest.param("rabbitmq", marks=pytest.mark.slow)])
 def stream_broker(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory

@@ -252,7 +252,10 @@ def test_a_dynamic_source_lasts_as_long_as_its_link(peer, channel):
 
 
 def test_direct_replies_come_from_either_protocol(stream_broker, peer, new_queue, channel):
-    requests, replies = new_queue(), receiver(peer, None, 10, dynamic=True, options=[AtMostOnce(), Capable("rabbitmq:volatile-queue")])
+    requests, replies = (
+        new_queue(),
+        receiver(peer, None, 10, dynamic=True, options=[AtMostOnce(), Capable("rabbitmq:volatile-queue")]),
+    )
     send(peer, f"/queues/{requests}", *(message(it, reply_to=replies.remote_source.address) for it in "ab"))
     with connected(stream_broker) as responder:
         link = receiver(responder, f"/queues/{requests}", options=AtMostOnce())

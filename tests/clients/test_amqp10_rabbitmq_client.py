@@ -23,7 +23,9 @@ address_of = client.AddressHelper.queue_address
 @contextlib.contextmanager
 def dialled(broker):
     recovery = client.RecoveryConfiguration(active_recovery=False)
-    with client.Environment(f"amqp://guest:guest@127.0.0.1:{urlsplit(broker.url()).port}/", recovery_configuration=recovery) as it:
+    with client.Environment(
+        f"amqp://guest:guest@127.0.0.1:{urlsplit(broker.url()).port}/", recovery_configuration=recovery
+    ) as it:
         connection = it.connection()
         connection.dial()
         yield connection
@@ -144,7 +146,9 @@ def test_a_stream_is_filtered(peer, management, wanted):
     name = management.declare_queue(client.StreamSpecification(name=unique("stream"))).name
     for colour in ("blue", "red", "green", "red"):
         fields = {"subject": colour, "application_properties": {"colour": colour}}
-        publish(peer, address_of(name), [colour], annotations={client.symbol("x-stream-filter-value"): colour}, **fields)
+        publish(
+            peer, address_of(name), [colour], annotations={client.symbol("x-stream-filter-value"): colour}, **fields
+        )
     options = client.StreamConsumerOptions(client.OffsetSpecification.first, client.StreamFilterOptions(**wanted))
     assert consume(peer, name, Collector(2), options) == ["red", "red"]
 

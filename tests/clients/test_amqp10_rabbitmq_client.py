@@ -91,7 +91,7 @@ def test_a_queue_is_declared_used_and_deleted(peer, management, queue_type):
 def test_an_inequivalent_declaration_is_a_conflict(management):
     name = unique("q")
     management.declare_queue(client.QuorumQueueSpecification(name=name, message_ttl=timedelta(seconds=1)))
-    with pytest.raises(client.ValidationCodeException, match="ErrPreconditionFailed|409"):
+    with pytest.raises(client.ValidationCodeException, match=r"ErrPreconditionFailed|409"):
         management.declare_queue(client.QuorumQueueSpecification(name=name, message_ttl=timedelta(seconds=2)))
 
 

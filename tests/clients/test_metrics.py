@@ -266,6 +266,8 @@ def test_promtool_accepts_the_rules(command: str) -> None:
 @pytest.mark.parametrize("subpath", ["", "/per-object"])
 def test_the_rules_name_only_series_that_a_node_has(busy: Node, subpath: str) -> None:
     named = set(re.findall(r"\b(?:rabbitmq|leveret)_\w+", (RULES / "alerts.yml").read_text()))
+    # Only a standby has these, and its tests look for them.
+    named = {name for name in named if not name.startswith("leveret_standby_")}
     assert named
     # One that has a series for each link has none without links.
     assert named <= set(re.findall(r"^(?:# TYPE )?(\w+)", Scrape(busy, subpath).text, re.MULTILINE))

@@ -1,5 +1,6 @@
 """What a standby copies, refuses and reports."""
 
+import re
 import socket
 import time
 
@@ -27,6 +28,7 @@ from harness.client import (
 )
 from harness.cluster import channel_on, new_secret, operate, reserved_port
 from harness.metrics import Scrape
+from harness.node import REPOSITORY
 from harness.standby import await_status, catch_up, report, run_on
 from harness.wire import fill
 
@@ -79,6 +81,8 @@ def test_a_standby_takes_no_clients_and_no_changes_and_says_how_far_behind_it_is
     assert "Lag: 0 messages" in run_on(sites.b, "standby", "status").stdout
     scrape = Scrape(sites.b)
     assert (scrape.value("leveret_standby_connected"), scrape.value("leveret_standby_lag_messages")) == (1, 0)
+    alerts = (REPOSITORY / "node/deploy/prometheus/alerts.yml").read_text()
+    assert all(scrape.value(name) >= 0 for name in re.findall(r"leveret_standby_\w+", alerts))
 
     with pytest.raises(AMQPError, match="this site is a standby"), connected(sites.b.url()):
         pass

@@ -1,4 +1,4 @@
-"""AMQP 1.0 through a queue, and publishing and replay in the stream protocol, on one node of Leveret and one of RabbitMQ."""
+"""AMQP 1.0 through a queue, and publishing and replay in the stream protocol, on one node of each broker."""
 
 import argparse
 import contextlib

@@ -24,8 +24,8 @@ function operation(verb) {
   return may("administrator") && button(verb, open);
 }
 
-/** @param {number | null} lag */
-const seconds = (lag) => (lag === null ? "unknown" : `${lag.toFixed(1)} s`);
+/** @param {number | null | undefined} lag */
+const seconds = (lag) => (typeof lag === "number" ? `${lag.toFixed(1)} s` : "unknown");
 
 /** @param {Item} status */
 function asStandby(status) {

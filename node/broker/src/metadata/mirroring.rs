@@ -175,7 +175,8 @@ impl Mirror {
             let changes = own.removals_for(wanted).into_iter();
             changes.map(|change| Provision::Change { vhost: own.name.clone(), change }).collect()
         };
-        let steps: [&dyn Fn(&Metadata) -> Vec<Provision>; 4] = [
+        type Step<'a> = &'a dyn Fn(&Metadata) -> Vec<Provision>;
+        let steps: [Step<'_>; 4] = [
             &|own| own.users_and_vhosts_for(wanted, scope),
             &|own| in_each(own, &removals),
             &|own| in_each(own, &Vhost::additions_for),

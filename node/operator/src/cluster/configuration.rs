@@ -88,7 +88,7 @@ fn main_file(cluster: &Cluster) -> String {
         "queue_leader_locator = balanced".to_owned(),
         "disk_free_limit.absolute = 2GB".to_owned(),
     ];
-    lines.extend(ports::for_clients(tls).iter().map(|port| format!("{} = {}", port.key, port.number)));
+    lines.extend(ports::for_clients(&cluster.spec).iter().map(|port| format!("{} = {}", port.key, port.number)));
     if tls.disable_non_tls_listeners {
         lines.push("listeners.tcp = none".to_owned());
     }

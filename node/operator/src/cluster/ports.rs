@@ -1,6 +1,6 @@
 //! Where the nodes listen.
 
-use super::spec::Tls;
+use super::spec::{Spec, Tls};
 
 #[derive(Clone, Copy)]
 pub struct Port {
@@ -17,10 +17,14 @@ const HTTP: Port = Port { name: "management", number: 15672, key: "management.tc
 pub const HTTPS: Port = Port { name: "management-tls", number: 15671, key: "management.ssl.port" };
 const METRICS: Port = Port { name: "prometheus", number: 15692, key: "prometheus.tcp.port" };
 const METRICS_TLS: Port = Port { name: "prometheus-tls", number: 15691, key: "prometheus.ssl.port" };
+const STREAM: Port = Port { name: "stream", number: 5552, key: "stream.listeners.tcp.default" };
+const STREAM_TLS: Port = Port { name: "streams", number: 5551, key: "stream.listeners.ssl.default" };
 
-pub fn for_clients(tls: &Tls) -> Vec<Port> {
-    let plain = [AMQP, HTTP, METRICS].into_iter().filter(|_| !tls.disable_non_tls_listeners);
-    plain.chain([AMQPS, HTTPS, METRICS_TLS].into_iter().filter(|_| tls.is_on())).collect()
+pub fn for_clients(Spec { tls, rabbitmq, .. }: &Spec) -> Vec<Port> {
+    let has_streams = rabbitmq.additional_plugins.iter().any(|plugin| plugin.starts_with("rabbitmq_stream"));
+    let plain = [AMQP, HTTP, METRICS].into_iter().chain(has_streams.then_some(STREAM));
+    let secure = [AMQPS, HTTPS, METRICS_TLS].into_iter().chain(has_streams.then_some(STREAM_TLS));
+    plain.filter(|_| !tls.disable_non_tls_listeners).chain(secure.filter(|_| tls.is_on())).collect()
 }
 
 /// For the probes and the operator.

@@ -20,7 +20,7 @@ pub fn for_clients(cluster: &Cluster) -> Attempt<Json> {
             "type": wanted.r#type.as_deref().unwrap_or("ClusterIP"),
             "ipFamilyPolicy": wanted.ip_family_policy,
             "selector": cluster.serving_selector(),
-            "ports": ports::for_clients(&cluster.spec.tls).into_iter().map(service_port).collect::<Vec<_>>(),
+            "ports": ports::for_clients(&cluster.spec).into_iter().map(service_port).collect::<Vec<_>>(),
         },
     });
     overrides::merge(&mut service, &json!({ "metadata": cluster.metadata(cluster.name) }));

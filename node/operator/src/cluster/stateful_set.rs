@@ -78,7 +78,7 @@ fn container(cluster: &Cluster, volumes: &[(Json, &str)]) -> Json {
     let mounts =
         volumes.iter().map(|(it, folder)| json!({ "name": it["name"], "mountPath": folder, "readOnly": true }));
     let mounts: Vec<_> = mounts.chain([json!({ "name": storage::VOLUME, "mountPath": DATA_FOLDER })]).collect();
-    let listening = ports::for_clients(&spec.tls).into_iter().chain([ports::PEERS]);
+    let listening = ports::for_clients(spec).into_iter().chain([ports::PEERS]);
     let listening = listening.map(|it| json!({ "name": it.name, "containerPort": it.number, "protocol": "TCP" }));
     let usual = json!({ "requests": { "cpu": "1", "memory": "2Gi" }, "limits": { "cpu": "2", "memory": "2Gi" } });
     let api = ports::for_api(&spec.tls).number;

@@ -120,7 +120,8 @@ impl Outbound {
                 credit.drain = if credit.drain == Drain::Probing { Drain::Dry } else { credit.drain };
             }
             Notice::Reply(block) => {
-                if !(credit.left > self.waiting_count && trunk.has_room_for_direct_reply() && self.reply(block)) {
+                let has_room = credit.left > self.waiting_count && trunk.has_room_for_direct_reply();
+                if !(has_room && self.reply(block)) {
                     tracing::warn!(
                         "a direct reply is dropped, because the client has given no credit or does not read"
                     );

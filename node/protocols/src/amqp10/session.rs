@@ -304,7 +304,8 @@ impl Session {
     fn notify_link(&mut self, handle: u32, notice: Notice, trunk: &mut Trunk, cx: &Context<'_>) {
         let outcome = match self.links.get_mut(&handle).map(|link| &mut link.role) {
             Some(Role::Inbound(inbound)) => {
-                Ok(inbound.answered(&notice, self.id.number, &mut self.uncounted, trunk, cx))
+                inbound.answered(&notice, self.id.number, &mut self.uncounted, trunk, cx);
+                Ok(())
             }
             Some(Role::Outbound(outbound)) => outbound.notify(notice, trunk, cx),
             _ => Ok(()),

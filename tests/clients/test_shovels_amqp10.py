@@ -314,19 +314,27 @@ def test_no_message_is_lost_while_either_broker_is_killed(node, foreign):
         api.put(f"queues/%2F/{queue}", {"durable": True})
     with Crossing([node], "", "in", [node], "out") as crossing:
 
+        def shovels():
+            return {link["name"]: link for link in api.get("shovels")}
+
         def await_progress():
             goal = len(crossing.arrived) + 2 * PREFETCH
             eventually(lambda: len(crossing.arrived) > goal, "flow")
 
         await_progress()
         for turn, victim in enumerate([foreign, node] * 2):
-            # Both shovels have their hands full when it dies.
+            # The backlog is let go at once, so that both shovels have their hands full when the broker dies.
+            api.put("shovels/vhost/%2F/push/pause")
+            eventually(lambda: shovels()["push"]["state"] == "stopped")
             backlog = [f"{turn}/{number}" for number in range(1000)]
             fill(node.url(), "in", backlog)
             crossing.confirmed.update(backlog)
-            eventually(lambda first=backlog[0]: first in crossing.arrived, "the backlog to begin")
+            goal = shovels()["pull"]["forwarded"] + 2 * PREFETCH
+            api.delete("shovels/vhost/%2F/push/pause")
+            eventually(lambda goal=goal: shovels()["pull"]["forwarded"] > goal, "the backlog to be under way")
+            print(f"killed with {api.get('queues/%2F/in')['messages']} yet to leave")
             victim.kill()
-            print(f"killed with {len(crossing.confirmed - crossing.arrived)} on their way")
             victim.start()
+            api = Api(node.http_url())
             await_progress()
         print(f"{crossing.settle()} repeats")

@@ -5,12 +5,13 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 from pika.spec import Basic
 
+from benchmarks.brokers import Broker, leveret
 from harness.api import Api
 from harness.client import declare, eventually, ready_count
 from harness.node import Node
@@ -21,14 +22,6 @@ from harness.wire import Wire, publish_frames
 BODY_BYTES = 1024
 BATCH = 1000
 POLL_SECONDS = 0.02
-Broker = Node | RabbitMQ
-
-
-@contextlib.contextmanager
-def leveret(home: Path) -> Iterator[Node]:
-    with contextlib.closing(Node(home)) as node:
-        node.start()
-        yield node
 
 
 def preload(site: Site, exchange: str, count: int) -> None:

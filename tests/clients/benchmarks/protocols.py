@@ -5,10 +5,10 @@ import contextlib
 import json
 import subprocess
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+from benchmarks.brokers import Broker, leveret
 from harness.node import Node, binary
 from harness.rabbitmq import RabbitMQ
 
@@ -20,14 +20,6 @@ CASES = {
     "stream, 100 B, de-duplicated": (4, "stream --size 100 --deduplicate"),
     "stream, 1 KiB": (1, "stream --size 1KiB"),
 }
-Broker = Node | RabbitMQ
-
-
-@contextlib.contextmanager
-def leveret(home: Path) -> Iterator[Node]:
-    with contextlib.closing(Node(home)) as node:
-        node.start()
-        yield node
 
 
 def measure(broker: Broker, messages: int, arguments: str) -> dict[str, float]:

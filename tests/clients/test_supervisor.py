@@ -43,6 +43,7 @@ def test_a_node_is_ready_once_it_has_a_cluster_and_says_when_it_stops(new_cluste
         assert connection.is_open
     first.begin_stop()
     assert hear()["STOPPING"] == "1"
+    first.finish_stop()
 
 
 def test_a_node_that_restarts_itself_does_not_say_that_it_stops(new_cluster, supervise):

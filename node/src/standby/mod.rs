@@ -53,7 +53,7 @@ pub fn run(Options { command, target, json }: Options) -> ExitCode {
 fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Result<ExitCode> {
     let ask = |operation| -> anyhow::Result<SiteReport> {
         let Outcome::Site(report) = client.operate(Operation::Site(operation))? else { bail!(UNEXPECTED) };
-        Ok(report)
+        Ok(*report)
     };
     match command {
         Command::Status { queues } => {

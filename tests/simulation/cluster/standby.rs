@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 async fn operate(site: &SimCluster, operation: SiteOperation) -> Result<SiteReport, String> {
     match site.node(random_below(site.machines.len())).operate(Operation::Site(operation)).await? {
-        Outcome::Site(report) => Ok(report),
+        Outcome::Site(report) => Ok(*report),
         other => panic!("{other:?}"),
     }
 }

@@ -9,7 +9,7 @@ use crate::reply::{self, Answer, Failure};
 
 async fn report(call: &Call, operation: SiteOperation) -> Result<SiteReport, Failure> {
     let Outcome::Site(report) = call.operate(Operation::Site(operation)).await? else { return Err(Failure::missing()) };
-    Ok(report)
+    Ok(*report)
 }
 
 /// The queues that are furthest behind come first, so that a `limit` leaves out the others.

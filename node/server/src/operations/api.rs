@@ -63,7 +63,7 @@ pub enum Outcome {
     Leaders(Leaders),
     Criticality(Criticality),
     Forcing(Forcing),
-    Site(SiteReport),
+    Site(Box<SiteReport>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ pub(crate) async fn operate(shard: &Rc<Shard>, operation: Operation) -> Attempt<
         Operation::Rebalance => Ok(Outcome::Leaders(leaders::rebalance(shard).await)),
         Operation::Drain => leaders::drain(shard).await.map(Outcome::Leaders),
         Operation::Revive => leaders::revive(shard).await.map(Outcome::Leaders),
-        Operation::Site(operation) => crate::standby::operate(shard, operation).await.map(Outcome::Site),
+        Operation::Site(operation) => crate::standby::operate(shard, operation).await.map(Box::new).map(Outcome::Site),
         Operation::QuorumCritical => Ok(Outcome::Criticality(leaders::criticality(shard).await)),
     }
 }

@@ -1,9 +1,13 @@
 """What a standby costs its primary, how far it lags over a slow link, and how long a promotion takes."""
 
 import argparse
+import contextlib
+import functools
+import io
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -19,6 +23,8 @@ from harness.standby import Sites, catch_up, report
 SAMPLE_SECONDS = 0.1
 # Where consumers keep up, most messages are gone before they would cross. A stream sends them all.
 WORKLOADS = ("quorum", "stream")
+# The harness prints what only a failing test needs.
+say = functools.partial(print, file=sys.stdout)
 
 
 def cpu_seconds(nodes: Iterable[Node]) -> float:
@@ -61,9 +67,9 @@ def report_cost(sites: Sites, kind: str, seconds: int, rounds: int) -> float:
         catch_up(sites.b)
         followed.append(peak(sites, kind, seconds))
     [rate, share], base = map(median, zip(*followed, strict=True)), median(alone)
-    print(f"{kind}: {base:.0f} messages a second alone (from {min(alone):.0f} to {max(alone):.0f}),", end=" ")
-    print(f"{rate:.0f} with a standby, which with its link took {share:.1%} of the processor time;", end=" ")
-    print(f"lost beyond that share: {1 - rate / (base * (1 - share)):.1%}")
+    say(f"{kind}: {base:.0f} messages a second alone (from {min(alone):.0f} to {max(alone):.0f}),", end=" ")
+    say(f"{rate:.0f} with a standby, which with its link took {share:.1%} of the processor time;", end=" ")
+    say(f"lost beyond that share: {1 - rate / (base * (1 - share)):.1%}")
     return base
 
 
@@ -74,7 +80,7 @@ def report_lag(sites: Sites, kind: str, seconds: int, rate: float) -> None:
     while load.poll() is None:
         time.sleep(SAMPLE_SECONDS)
         lags.append(api.get("standby?limit=0")["lag_seconds"])
-    print(f"{kind} at {rate_of(load):.0f} a second: lag median {median(lags):.2f} s, worst {max(lags):.2f} s")
+    say(f"{kind} at {rate_of(load):.0f} a second: lag median {median(lags):.2f} s, worst {max(lags):.2f} s")
 
 
 def report_promotion(sites: Sites, queues: int) -> None:
@@ -89,12 +95,13 @@ def report_promotion(sites: Sites, queues: int) -> None:
     report(sites.b, "standby", "promote", "--yes")
     with channel_on(sites.b) as channel:
         publish(channel, "q0", ["first"])
-    print(f"promotion with {queues} quorum queues: a confirm after {time.monotonic() - began:.2f} s")
+    say(f"promotion with {queues} quorum queues: a confirm after {time.monotonic() - began:.2f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/standby", description=__doc__)
     parser.add_argument("--dir", default="/var/tmp", help="where the nodes keep their data meanwhile")
+    parser.add_argument("--standby-dir", help="the same for the standby, if it is not to share the primary's disk")
     parser.add_argument("--nodes", type=int, default=3, help="of the primary; the standby has one")
     parser.add_argument(
         "--seconds", type=int, default=6, help="of each run at the peak; lag is watched for thrice that"
@@ -104,9 +111,12 @@ def main() -> None:
     options = parser.parse_args()
 
     with (
+        contextlib.redirect_stdout(io.StringIO()),
         tempfile.TemporaryDirectory(dir=options.dir) as home,
+        tempfile.TemporaryDirectory(dir=options.standby_dir or options.dir) as far_home,
         Sites(Path(home), (options.nodes, 1), common={}) as sites,
     ):
+        sites.b.data_dir = Path(far_home, "data")
         sites.start()
         for kind in WORKLOADS:
             peak_rate = report_cost(sites, kind, options.seconds, options.rounds)

@@ -74,7 +74,8 @@ def test_a_bare_message_comes_back_byte_for_byte_and_is_settled(wire, queue, cha
     assert drain(channel, queue) == []
 
 
-def test_an_aborted_transfer_is_dropped(wire, queue):
+def test_an_aborted_transfer_is_dropped(own_wire, queue_on_node):
+    wire, queue = own_wire, queue_on_node
     wire.send(transfer(0, data("lost")[:5], more=True), transfer(0, b"", aborted=True), transfer(1, data("kept")))
     assert wire.outcome() == Outcome.ACCEPTED
     wire.attach_receiver(f"/queues/{queue}", 1)

@@ -10,6 +10,8 @@ from harness.api import Api
 from harness.client import numbered, unique
 
 client = pytest.importorskip("rabbitmq_amqp_python_client")
+from rabbitmq_amqp_python_client.qpid.proton.utils import SendException  # noqa: E402
+
 pytestmark = pytest.mark.slow
 
 SPECIFICATIONS = {
@@ -78,7 +80,7 @@ def test_a_queue_is_declared_used_and_deleted(peer, management, queue_type):
     for _ in range(2):
         management.declare_queue(SPECIFICATIONS[queue_type](name=name, max_len_bytes=1 << 20))
     info = management.queue_info(name)
-    assert (info.name, info.queue_type, info.is_durable) == (name, queue_type, True)
+    assert (info.name, info.queue_type.value, info.is_durable) == (name, queue_type, True)
     assert info.arguments["x-max-length-bytes"] == 1 << 20
     assert publish(peer, address_of(name), numbered(30)) == {client.OutcomeState.ACCEPTED}
     options = client.StreamConsumerOptions(client.OffsetSpecification.first) if queue_type == "stream" else None
@@ -103,13 +105,16 @@ def test_exchanges_are_bound_unbound_and_deleted(stream_broker, peer, management
     between = client.ExchangeToExchangeBindingSpecification(outer, inner, "a.#")
     last = client.ExchangeToQueueBindingSpecification(inner, queue, "any key")
     address = client.AddressHelper.exchange_address(outer, "a.b")
-    for binding in (between, last):
+    # The client's own path for the first takes its destination for a queue.
+    for binding in (f"/bindings/src={outer};dste={inner};key=a.%23;args=", last):
         management.bind(between)
         management.bind(last)
         assert publish(peer, address, "ab") == {client.OutcomeState.ACCEPTED}
         assert management.purge_queue(queue) == 2
         management.unbind(binding)
-        assert publish(peer, address, "c") == {client.OutcomeState.RELEASED}
+        with pytest.raises(SendException) as refusal:
+            publish(peer, address, "c")
+        assert refusal.value.state == client.OutcomeState.RELEASED
     management.delete_exchange(outer)
     assert Api(stream_broker.http_url()).request("GET", f"exchanges/%2F/{outer}").status == 404
 

@@ -121,7 +121,8 @@ def test_the_deb_serves_as_its_user_and_its_data_outlives_an_upgrade_and_a_purge
     name = unique("packaged")
     with reserved_port() as port:
         settings = f"listeners.tcp.1 = 127.0.0.1:{port}\nmanagement.tcp.listener = none\nprometheus.tcp.listener = none"
-        CONFIG.write_text(f"{settings}\nstream.listeners.tcp = none")
+        settings += "\nstream.listeners.tcp = none"
+        CONFIG.write_text(settings)
         with service(name, port) as channel:
             channel.basic_publish("", declare(channel, "kept", "quorum"), b"m")
             assert "kept" in output("/usr/bin/leveret", "ctl", "-n", name, "list_queues", cwd="/")

@@ -33,7 +33,7 @@ impl AddAssign<&Self> for Histogram {
     }
 }
 
-/// All but the last two count from the node's start.
+/// All but the last three count from the node's start.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct StoreFigures {
     pub syncs: Histogram,
@@ -42,6 +42,7 @@ pub struct StoreFigures {
     pub compaction_written_bytes: u64,
     pub segments: u64,
     pub segment_bytes: u64,
+    pub history_bytes: u64,
 }
 
 impl AddAssign<&Self> for StoreFigures {
@@ -52,6 +53,7 @@ impl AddAssign<&Self> for StoreFigures {
         self.compaction_written_bytes += other.compaction_written_bytes;
         self.segments += other.segments;
         self.segment_bytes += other.segment_bytes;
+        self.history_bytes += other.history_bytes;
     }
 }
 

@@ -91,6 +91,7 @@ pub fn for_server(
         starts_paused: false,
         max_connections: config.connection_max.unwrap_or(usize::MAX).min(files_for_connections as usize),
         journal_bytes: config.journal_max_bytes,
+        stream_cache_bytes: config.stream.cache_bytes,
         memory_limit_bytes,
         disk_free_limit_bytes,
         release_memory: allocator::release_memory,

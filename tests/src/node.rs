@@ -30,6 +30,7 @@ pub fn settings() -> Settings {
         cluster: Default::default(),
         max_connections: usize::MAX,
         journal_bytes: 512 << 10,
+        stream_cache_bytes: None,
         memory_limit_bytes: 512 << 10,
         disk_free_limit_bytes: 0,
         release_memory: || {},

@@ -54,6 +54,7 @@ pub struct LogData {
     pub just_loaded: Option<Block>,
     pub is_loading: bool,
     pub has_readers: bool,
+    pub keeps_history: bool,
     pub should_retry: bool,
     pub waits_for_room: bool,
     pub is_erased: bool,

@@ -207,6 +207,11 @@ impl Log {
         self.core.data.borrow_mut().has_readers = has_readers;
     }
 
+    /// Its new blocks stay in memory for later readers, as far as [`Store::set_history_limit`] allows.
+    pub fn keep_history(&self) {
+        self.core.data.borrow_mut().keeps_history = true;
+    }
+
     /// The block that holds live item `number`. If it is not in memory, ask again after [`Event::Retry`].
     pub fn block(&self, number: u64) -> Option<Block> {
         self.store.block(&self.core, number)

@@ -1,4 +1,4 @@
-//! Blocks in memory: those that exist nowhere else, and a bounded number that are expected to be read soon.
+//! Blocks in memory: those that exist nowhere else, and a bounded number that are expected to be read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,8 +8,19 @@ use segment_format::layout::block::Block;
 
 /// What the maps spend on a block, so that tiny blocks are bounded too.
 const OVERHEAD_BYTES: usize = 256;
+/// History is large, and this bounds how many blocks there are to drop at once.
+const MIN_HISTORY_COST: usize = 4 << 10;
 
 type Key = (LogId, u64);
+
+/// Why a block that is on disk stays in memory. Each reason has a limit of its own, so reading old items evicts no new ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pool {
+    /// It is about to be read.
+    Working,
+    /// It is among the latest of a log whose items are read again and again.
+    History,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -18,7 +29,7 @@ enum Standing {
     /// Transient, and never written.
     MemoryOnly,
     /// On disk too; the oldest goes first.
-    Evictable { age: u64 },
+    Evictable { pool: Pool, age: u64 },
 }
 
 struct Cached {
@@ -29,11 +40,17 @@ struct Cached {
 }
 
 #[derive(Default)]
+struct Evictables {
+    by_age: BTreeMap<u64, Key>,
+    bytes: usize,
+    limit_bytes: usize,
+}
+
+#[derive(Default)]
 pub struct Cache {
     blocks: BTreeMap<Key, Cached>,
-    by_age: BTreeMap<u64, Key>,
+    pools: [Evictables; 2],
     clock: u64,
-    evictable_bytes: usize,
     memory_only_bytes: usize,
 }
 
@@ -41,7 +58,36 @@ fn cost(block: &Block) -> usize {
     block.payload.len() + OVERHEAD_BYTES
 }
 
+impl Pool {
+    fn cost(self, block: &Block) -> usize {
+        match self {
+            Self::Working => cost(block),
+            Self::History => cost(block).max(MIN_HISTORY_COST),
+        }
+    }
+}
+
 impl Cache {
+    /// It keeps no history until it is given a limit for that.
+    pub fn new(working_bytes: usize) -> Self {
+        let mut cache = Self::default();
+        cache.set_limit(Pool::Working, working_bytes);
+        cache
+    }
+
+    pub fn set_limit(&mut self, pool: Pool, bytes: usize) {
+        self.pools[pool as usize].limit_bytes = bytes;
+        self.trim();
+    }
+
+    pub fn has_room_in(&self, pool: Pool, block_bytes: usize) -> bool {
+        block_bytes < self.pools[pool as usize].limit_bytes
+    }
+
+    pub fn history_bytes(&self) -> usize {
+        self.pools[Pool::History as usize].bytes
+    }
+
     pub fn memory_only_bytes(&self) -> usize {
         self.memory_only_bytes
     }
@@ -52,18 +98,18 @@ impl Cache {
     }
 
     /// The block is now on disk.
-    pub fn written(&mut self, log: LogId, first: u64, keep: bool) {
-        if let Some(block) = self.remove(log, first).filter(|_| keep) {
-            self.offer(log, block, None);
+    pub fn written(&mut self, log: LogId, first: u64, keep_in: Option<Pool>) {
+        if let Some((block, pool)) = self.remove(log, first).zip(keep_in) {
+            self.offer(log, block, pool, None);
         }
     }
 
     /// Takes a block that is on disk, unless all of it is here already.
-    pub fn offer(&mut self, log: LogId, block: Block, read_ahead: Option<u64>) {
+    pub fn offer(&mut self, log: LogId, block: Block, pool: Pool, read_ahead: Option<u64>) {
         let numbers = block.header.numbers();
         if !(self.holds(log, numbers.start) && self.holds(log, numbers.end - 1)) {
             self.clock += 1;
-            self.insert(log, Cached { block, standing: Standing::Evictable { age: self.clock }, read_ahead });
+            self.insert(log, Cached { block, standing: Standing::Evictable { pool, age: self.clock }, read_ahead });
         }
     }
 
@@ -73,9 +119,9 @@ impl Cache {
         match cached.standing {
             Standing::Unwritten => {}
             Standing::MemoryOnly => self.memory_only_bytes += cost(&cached.block),
-            Standing::Evictable { age } => {
-                self.evictable_bytes += cost(&cached.block);
-                self.by_age.insert(age, key);
+            Standing::Evictable { pool, age } => {
+                self.pools[pool as usize].bytes += pool.cost(&cached.block);
+                self.pools[pool as usize].by_age.insert(age, key);
             }
         }
         self.blocks.insert(key, cached);
@@ -86,9 +132,9 @@ impl Cache {
         match standing {
             Standing::Unwritten => {}
             Standing::MemoryOnly => self.memory_only_bytes -= cost(&block),
-            Standing::Evictable { age } => {
-                self.evictable_bytes -= cost(&block);
-                self.by_age.remove(&age);
+            Standing::Evictable { pool, age } => {
+                self.pools[pool as usize].bytes -= pool.cost(&block);
+                self.pools[pool as usize].by_age.remove(&age);
             }
         }
         Some(block)
@@ -100,9 +146,9 @@ impl Cache {
         }
     }
 
-    pub fn trim(&mut self, limit_bytes: usize) {
-        while self.evictable_bytes > limit_bytes
-            && let Some((_, &(log, first))) = self.by_age.first_key_value()
+    pub fn trim(&mut self) {
+        while let Some(pool) = self.pools.iter().find(|pool| pool.bytes > pool.limit_bytes)
+            && let Some((_, &(log, first))) = pool.by_age.first_key_value()
         {
             self.remove(log, first);
         }

@@ -17,6 +17,7 @@ use segment_format::layout::record::{Content, Record};
 use segment_format::layout::replay::PlacedBlock;
 
 use super::Store;
+use super::cache::Pool;
 use crate::error::{IoContext, StoreError};
 use crate::log::{LogCore, Voids};
 use crate::seam::channel::Waiters;
@@ -237,12 +238,14 @@ impl Store {
             let mut data = log.data.borrow_mut();
             if header.first < data.void_since(voids) {
                 data.place(PlacedBlock { header, crc, file: file.id, frame: frame.clone(), payload });
-                cache.written(log.id, header.first, data.has_readers || data.has_followers);
+                let is_history = data.keeps_history && cache.has_room_in(Pool::History, bytes as usize);
+                let otherwise = (data.has_readers || data.has_followers).then_some(Pool::Working);
+                cache.written(log.id, header.first, is_history.then_some(Pool::History).or(otherwise));
             } else {
                 data.last_file_with_voids = Some(file.id);
             }
         }
-        cache.trim(self.options.cache_bytes);
+        cache.trim();
         drop(cache);
         staged.when_synced.into_iter().for_each(|then| then());
         journal.sync_waiters.wake();

@@ -32,7 +32,7 @@ use crate::error::StoreError;
 use crate::figures::{Glance, StoreFigures};
 use crate::log::LogCore;
 use crate::seam::channel::Waiters;
-use cache::Cache;
+use cache::{Cache, Pool};
 use journal::Journal;
 pub(crate) use journal::Ticket;
 pub(crate) use read::ItemReader;
@@ -128,10 +128,16 @@ impl Store {
         let segments = self.segments.borrow();
         StoreFigures {
             journal_written_bytes: self.journal.bytes_written(),
+            history_bytes: self.cache.borrow().history_bytes() as u64,
             segments: segments.len() as u64,
             segment_bytes: segments.values().map(|segment| segment.file_bytes).sum(),
             ..*self.figures.borrow()
         }
+    }
+
+    /// For the latest blocks of the logs that [keep their history](crate::Log::keep_history). It begins at zero.
+    pub fn set_history_limit(&self, bytes: usize) {
+        self.cache.borrow_mut().set_limit(Pool::History, bytes);
     }
 
     pub fn has_items(&self, log: LogId) -> bool {

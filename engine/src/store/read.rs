@@ -10,6 +10,7 @@ use segment_format::layout::replay::PlacedBlock;
 use segment_format::layout::{LogId, numbers_in};
 
 use super::Store;
+use super::cache::Pool;
 use super::files::read_extent;
 use super::segment_reader::{SegmentReader, Stretch};
 use crate::error::{IoContext, StoreError};
@@ -116,8 +117,8 @@ impl Store {
         // Kept apart, so that the owner gets what it asked for however quickly the cache turns over.
         data.just_loaded = blocks.first().cloned();
         let mut read_ahead = blocks.last().map(|block| block.header.numbers().end);
-        cache.trim(self.options.cache_bytes);
-        blocks.into_iter().for_each(|block| cache.offer(log.id, block, read_ahead.take()));
+        cache.trim();
+        blocks.into_iter().for_each(|block| cache.offer(log.id, block, Pool::Working, read_ahead.take()));
     }
 
     async fn read_from(&self, log: &Rc<LogCore>, from: u64) -> Result<Vec<Block>, StoreError> {

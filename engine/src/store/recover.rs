@@ -10,6 +10,7 @@ use segment_format::layout::entry::{Entry, EntryKind, Position};
 use segment_format::layout::file::{CHECKPOINT_NAMES, FileError, FileHeader, FileId};
 use segment_format::layout::replay::{Damage, Harm, Replay, Replayed};
 
+use super::cache::Cache;
 use super::files::{read_extent, read_if_present};
 use super::journal::{Files, Journal, JournalFile};
 use super::space::{RESERVE_NAME, prepare_journal_file};
@@ -83,8 +84,8 @@ impl Store {
                 replayed.last_sequence,
                 options.journal_file_bytes(),
             ),
+            cache: Cache::new(options.cache_bytes).into(),
             options,
-            cache: RefCell::default(),
             logs: RefCell::new(logs.collect()),
             segments: RefCell::new(checkpoint.segments.iter().map(|segment| (segment.file, *segment)).collect()),
             reads: RefCell::default(),

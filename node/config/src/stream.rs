@@ -10,6 +10,8 @@ pub struct Stream {
     /// Zero proposes no limit, and no heartbeats.
     pub frame_max: u32,
     pub heartbeat_seconds: u16,
+    /// `None` goes by the memory limit.
+    pub cache_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +30,7 @@ impl Default for Stream {
             tcp: TcpOptions::default(),
             frame_max: 1 << 20,
             heartbeat_seconds: 60,
+            cache_bytes: None,
         }
     }
 }

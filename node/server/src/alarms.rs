@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::mesh::{Message, Route};
 use crate::node::{Letter, Node};
 use crate::shard::Shard;
+use crate::stream_cache::StreamCache;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const CHECKS_PER_MEMORY_RELEASE: u32 = 10;
@@ -39,7 +40,8 @@ impl Alarm {
 #[derive(Default)]
 pub struct Alarms {
     pub in_force: Cell<Option<Alarm>>,
-    /// These two only on the first shard.
+    /// These only on the first shard.
+    stream_cache: StreamCache,
     pub own: Cell<Option<Alarm>>,
     elsewhere: RefCell<BTreeMap<Route, Alarm>>,
 }
@@ -82,6 +84,7 @@ fn share_census(shard: &Rc<Shard>, shared: &mut (Counts, Vec<u64>)) {
 }
 
 fn check(shard: &Rc<Shard>) {
+    shard.alarms.stream_cache.follow_memory(shard);
     let (own, alarms) = (measure(&shard.node), &shard.alarms);
     let own_alarm = own.as_ref().map(|(alarm, _)| *alarm);
     let before = alarms.own.replace(own_alarm);

@@ -31,6 +31,7 @@ mod rounds;
 mod settings;
 mod shard;
 pub mod standby;
+mod stream_cache;
 mod tally;
 mod whereabouts;
 

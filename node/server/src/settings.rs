@@ -153,6 +153,8 @@ pub struct Settings {
     pub max_connections: usize,
     /// For all the shards' journals together.
     pub journal_bytes: u64,
+    /// For the latest messages of all streams together. `None` goes by the memory limit.
+    pub stream_cache_bytes: Option<u64>,
     /// Publishers are blocked while the process occupies more than this.
     pub memory_limit_bytes: u64,
     /// Publishers are blocked while the disk has less than this.

@@ -90,4 +90,5 @@ fn storage(page: &mut Page<'_>, Findings { storage, commits, confirms, .. }: &Fi
     page.single("leveret_compaction_written_bytes_total", "Bytes that it wrote", storage.compaction_written_bytes);
     page.single("leveret_segments", "Segment files", storage.segments);
     page.single("leveret_segment_bytes", "The size of all segment files", storage.segment_bytes);
+    page.single("leveret_stream_cache_bytes", "Memory that holds streams' latest messages", storage.history_bytes);
 }

@@ -18,6 +18,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let size_from = |min| size(Kilobyte::Decimal, min..=MAX_BYTES);
     config.total_memory_override_bytes = settings.value("total_memory_available_override_value", size_from(1));
     config.shards = settings.value("shards", integer(1..=MAX_SHARDS));
+    config.stream.cache_bytes = settings.value("stream.cache_size", size_from(0));
     settings.set(&mut config.journal_max_bytes, "journal.max_size", size_from(MIN_JOURNAL_BYTES));
 }
 

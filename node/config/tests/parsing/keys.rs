@@ -109,6 +109,7 @@ fn every_supported_key_reaches_its_field() {
             tcp: TcpOptions { backlog: 512, ..TcpOptions::default() },
             frame_max: 0,
             heartbeat_seconds: 20,
+            cache_bytes: Some(3 << 30),
         },
         http: Http {
             management: Endpoint {

@@ -132,6 +132,9 @@ impl Host {
             }),
         };
         let log = Log::open(store, LogId(definition.id.0), label_of(&home), replication);
+        if definition.kind == QueueKind::Stream {
+            log.keep_history();
+        }
         let queue = Queue::new(home.vhost.clone(), definition.clone(), &log.snapshot());
         let queue = Rc::new(RefCell::new(queue.map_err(|cause| unreadable(&home, cause))?));
         let snapshotted = queue.clone();

@@ -217,6 +217,11 @@ impl Log {
         self.store.block(&self.core, number)
     }
 
+    /// The checksum of what [`Log::block`] has just given, if that has been in memory since it was written.
+    pub fn crc_of(&self, block: &Block) -> Option<u32> {
+        self.store.crc_of(self.core.id, block)
+    }
+
     /// Whether to propose new items now, or only releases and commands. If not, ask again after [`Event::Retry`].
     pub fn has_room(&self) -> bool {
         self.store.has_room_for(&self.core)

@@ -37,6 +37,8 @@ struct Cached {
     standing: Standing,
     /// Reading this block is the cue to load the items from this number on.
     read_ahead: Option<u64>,
+    /// As it went into the journal.
+    crc: Option<u32>,
 }
 
 #[derive(Default)]
@@ -94,22 +96,29 @@ impl Cache {
 
     pub fn hold(&mut self, log: LogId, block: Block, will_be_written: bool) {
         let standing = if will_be_written { Standing::Unwritten } else { Standing::MemoryOnly };
-        self.insert(log, Cached { block, standing, read_ahead: None });
+        self.insert(log, Cached { block, standing, read_ahead: None, crc: None });
     }
 
     /// The block is now on disk.
-    pub fn written(&mut self, log: LogId, first: u64, keep_in: Option<Pool>) {
+    pub fn written(&mut self, log: LogId, first: u64, crc: u32, keep_in: Option<Pool>) {
         if let Some((block, pool)) = self.remove(log, first).zip(keep_in) {
-            self.offer(log, block, pool, None);
+            self.admit(log, block, pool, None, Some(crc));
         }
     }
 
     /// Takes a block that is on disk, unless all of it is here already.
-    pub fn offer(&mut self, log: LogId, block: Block, pool: Pool, read_ahead: Option<u64>) {
+    pub fn offer(&mut self, log: LogId, block: Block, read_ahead: Option<u64>) {
+        self.admit(log, block, Pool::Working, read_ahead, None);
+    }
+
+    fn admit(&mut self, log: LogId, block: Block, pool: Pool, read_ahead: Option<u64>, crc: Option<u32>) {
         let numbers = block.header.numbers();
         if !(self.holds(log, numbers.start) && self.holds(log, numbers.end - 1)) {
             self.clock += 1;
-            self.insert(log, Cached { block, standing: Standing::Evictable { pool, age: self.clock }, read_ahead });
+            self.insert(
+                log,
+                Cached { block, standing: Standing::Evictable { pool, age: self.clock }, read_ahead, crc },
+            );
         }
     }
 
@@ -162,6 +171,11 @@ impl Cache {
 
     pub fn peek(&self, log: LogId, first: u64) -> Option<&Block> {
         self.blocks.get(&(log, first)).map(|cached| &cached.block)
+    }
+
+    pub fn crc_of(&self, log: LogId, block: &Block) -> Option<u32> {
+        let cached = self.blocks.get(&(log, block.header.first))?;
+        cached.crc.filter(|_| std::ptr::eq(&*cached.block.payload, &*block.payload))
     }
 
     pub fn holding(&self, log: LogId, number: u64) -> Option<&Block> {

@@ -240,7 +240,7 @@ impl Store {
                 data.place(PlacedBlock { header, crc, file: file.id, frame: frame.clone(), payload });
                 let is_history = data.keeps_history && cache.has_room_in(Pool::History, bytes as usize);
                 let otherwise = (data.has_readers || data.has_followers).then_some(Pool::Working);
-                cache.written(log.id, header.first, is_history.then_some(Pool::History).or(otherwise));
+                cache.written(log.id, header.first, crc, is_history.then_some(Pool::History).or(otherwise));
             } else {
                 data.last_file_with_voids = Some(file.id);
             }

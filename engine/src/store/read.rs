@@ -10,7 +10,6 @@ use segment_format::layout::replay::PlacedBlock;
 use segment_format::layout::{LogId, numbers_in};
 
 use super::Store;
-use super::cache::Pool;
 use super::files::read_extent;
 use super::segment_reader::{SegmentReader, Stretch};
 use crate::error::{IoContext, StoreError};
@@ -82,6 +81,10 @@ impl Store {
         block
     }
 
+    pub(crate) fn crc_of(&self, log: LogId, block: &Block) -> Option<u32> {
+        self.cache.borrow().crc_of(log, block)
+    }
+
     fn load(self: &Rc<Self>, log: &Rc<LogCore>, from: u64) {
         if std::mem::replace(&mut log.data.borrow_mut().is_loading, true) {
             return;
@@ -118,7 +121,7 @@ impl Store {
         data.just_loaded = blocks.first().cloned();
         let mut read_ahead = blocks.last().map(|block| block.header.numbers().end);
         cache.trim();
-        blocks.into_iter().for_each(|block| cache.offer(log.id, block, Pool::Working, read_ahead.take()));
+        blocks.into_iter().for_each(|block| cache.offer(log.id, block, read_ahead.take()));
     }
 
     async fn read_from(&self, log: &Rc<LogCore>, from: u64) -> Result<Vec<Block>, StoreError> {

@@ -11,7 +11,7 @@ Broker = Node | RabbitMQ
 
 
 @contextlib.contextmanager
-def leveret(home: Path) -> Iterator[Node]:
-    with contextlib.closing(Node(home)) as node:
+def leveret(home: Path, config: str = "") -> Iterator[Node]:
+    with contextlib.closing(Node(home, config)) as node:
         node.start()
         yield node

@@ -38,12 +38,14 @@ def main() -> None:
     parser.add_argument("--thousands", type=int, default=1000, help="of messages in the 1 KiB stream; the others scale")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="without RabbitMQ")
+    parser.add_argument("--from-disk", action="store_true", help="Leveret keeps no stream's messages in memory")
     parser.add_argument("--conda", action="store_true", help="RabbitMQ from RABBITMQ_CONDA_PREFIX, not RABBITMQ_SERVER")
     options = parser.parse_args()
 
     medians: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory(dir=options.dir) as home:
-        starts: list[contextlib.AbstractContextManager[Broker]] = [leveret(Path(home, "leveret"))]
+        config = "stream.cache_size = 0" if options.from_disk else ""
+        starts: list[contextlib.AbstractContextManager[Broker]] = [leveret(Path(home, "leveret"), config)]
         if not options.alone:
             starts.append(RabbitMQ(Path(home, "rabbitmq"), from_conda=options.conda, streams=True))
         for start in starts:
@@ -58,7 +60,7 @@ def main() -> None:
                         print(f"{'Leveret' if isinstance(broker, Node) else 'RabbitMQ'}, {case}, {phase}: {figures}")
     for name, (own, *theirs) in medians.items():
         for rate in theirs:
-            print(f"{name}: {own / rate:.1f} times RabbitMQ's rate")
+            print(f"{name}: {own / rate:.2f} times RabbitMQ's rate")
 
 
 main()

@@ -134,9 +134,16 @@ pub struct Messages {
     /// The leader's clock when they were stored.
     pub time_ms: u64,
     pub block: MessageBlock,
+    /// The CRC-32 of the block's bytes, if the log knew it and they have not been cut since.
+    #[serde(skip)]
+    pub crc: Option<u32>,
 }
 
 impl Messages {
+    pub fn new(first: u64, time_ms: u64, block: MessageBlock) -> Self {
+        Self { first, time_ms, block, crc: None }
+    }
+
     pub fn numbers(&self) -> Range<u64> {
         self.first..self.first + u64::from(self.block.count)
     }
@@ -168,6 +175,7 @@ impl Messages {
     pub fn skip_to(&mut self, number: u64) {
         let (length, count) = self.measure(number.saturating_sub(self.first), usize::MAX);
         self.block.bytes.advance(length);
+        self.crc.take_if(|_| length > 0);
         (self.first, self.block.count) = (self.first + u64::from(count), self.block.count - count);
     }
 
@@ -175,7 +183,8 @@ impl Messages {
     pub fn take_front(&mut self, count: u64, max_bytes: usize) -> Self {
         let (length, count) = self.measure(count, max_bytes);
         let block = MessageBlock { traits: self.block.traits, count, bytes: self.block.bytes.split_to(length) };
-        let front = Self { first: self.first, time_ms: self.time_ms, block };
+        let crc = self.crc.take().filter(|_| self.block.bytes.is_empty());
+        let front = Self { first: self.first, time_ms: self.time_ms, block, crc };
         (self.first, self.block.count) = (self.first + u64::from(count), self.block.count - count);
         front
     }

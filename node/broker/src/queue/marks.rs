@@ -89,7 +89,7 @@ impl Queue {
         let mut skipped: u64 = repeats.iter().map(|(_, count)| u64::from(*count)).sum();
         let mut kept = Vec::with_capacity(blocks.len());
         for block in blocks {
-            let mut rest = Messages { first: 0, time_ms: 0, block: block.clone() };
+            let mut rest = Messages::new(0, 0, block.clone());
             if skipped > 0 {
                 skipped -= u64::from(rest.take_front(skipped, usize::MAX).block.count);
             }

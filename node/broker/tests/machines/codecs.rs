@@ -246,7 +246,7 @@ proptest! {
         let mut taken = Vec::new();
         for block in builder.finish() {
             prop_assert!(block.count == 1 || block.bytes.len() <= BLOCK_BYTES);
-            let mut rest = Messages { first: taken.len() as u64, time_ms: 0, block };
+            let mut rest = Messages::new(taken.len() as u64, 0, block);
             while rest.block.count > 0 {
                 let front = rest.take_front(count, max_bytes);
                 prop_assert!(front.first == taken.len() as u64 && (1..=count).contains(&front.block.count.into()));

@@ -101,7 +101,7 @@ impl HostedQueue {
         let mut numbers = start..start;
         for block in blocks {
             let (first, time_ms) = origins.next().unwrap_or((numbers.end, self.now_ms));
-            let messages = Messages { first, time_ms, block };
+            let messages = Messages::new(first, time_ms, block);
             if messages.block.traits.is_transient {
                 log.transient.insert_range(messages.numbers());
             }

@@ -103,7 +103,7 @@ impl Outbound {
     /// Returns whether there was room for it.
     pub fn reply(&mut self, block: MessageBlock) -> bool {
         let has_room = self.waiting_bytes < MAX_WAITING_REPLY_BYTES;
-        let messages = Messages { first: 0, time_ms: 0, block };
+        let messages = Messages::new(0, 0, block);
         has_room.then(|| self.wait(Parcel { messages, is_redelivered: false, delivery_count: 0 })).is_some()
     }
 

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use bytes::{BufMut, Bytes};
-use leveret_broker::message::{Form, MessageBlock};
+use crc32fast::Hasher;
+use leveret_broker::message::{Form, Messages};
 use leveret_broker::queue::Parcel;
 
 use super::command::{LENGTH_BYTES, key};
@@ -28,6 +29,7 @@ pub struct Chunk {
     time_ms: u64,
     pieces: Vec<Bytes>,
     bytes: usize,
+    checksum: Hasher,
 }
 
 impl Chunk {
@@ -41,7 +43,7 @@ impl Chunk {
             && (parcel.messages.first, parcel.messages.time_ms) == (first + u64::from(chunk.count), time_ms)
         {
             let before = parcel.weight();
-            let taken = chunk.add(&parcel.messages.block, max_bytes);
+            let taken = chunk.add(&parcel.messages, max_bytes);
             parcel.messages.skip_to(parcel.messages.first + u64::from(taken));
             chunk.weight += before - parcel.weight();
             if parcels.pop_front_if(|parcel| parcel.messages.block.count == 0).is_none() {
@@ -52,7 +54,7 @@ impl Chunk {
     }
 
     /// Returns how many of the block's messages it has taken.
-    fn add(&mut self, block: &MessageBlock, max_bytes: usize) -> u16 {
+    fn add(&mut self, Messages { block, crc, .. }: &Messages, max_bytes: usize) -> u16 {
         let (most, room) = (u16::MAX - self.count, max_bytes.saturating_sub(self.bytes));
         let is_raw = block.traits.form == Form::Raw;
         let (count, piece) = if is_raw && block.count <= most.into() && block.bytes.len() <= room {
@@ -78,14 +80,17 @@ impl Chunk {
             (count, data.into())
         };
         (self.count, self.bytes) = (self.count + count, self.bytes + piece.len());
+        // Joining two checksums costs as much as reading a few KiB.
+        match crc.filter(|_| piece.len() >= SHARE_FROM_BYTES && is_raw && u32::from(count) == block.count) {
+            Some(crc) => self.checksum.combine(&Hasher::new_with_initial_len(crc, piece.len() as u64)),
+            None => self.checksum.update(&piece),
+        }
         self.pieces.push(piece);
         count
     }
 
     /// With a `last_batch`, in version 2.
     pub fn deliver(self, subscription: u8, last_batch: Option<u64>, output: &mut Output) {
-        let mut checksum = crc32fast::Hasher::new();
-        self.pieces.iter().for_each(|piece| checksum.update(piece));
         let (out, framing_bytes) = (output.open(), if last_batch.is_some() { 13 } else { 5 });
         out.put_u32((framing_bytes + HEADER_BYTES + self.bytes) as u32);
         out.put_u16(key::DELIVER);
@@ -97,7 +102,7 @@ impl Chunk {
         out.put_u32(self.count.into());
         [self.time_ms, EPOCH, self.first].into_iter().for_each(|field| out.put_u64(field));
         // It has no trailer and no Bloom filter.
-        [checksum.finalize(), self.bytes as u32, 0, 0].into_iter().for_each(|field| out.put_u32(field));
+        [self.checksum.finalize(), self.bytes as u32, 0, 0].into_iter().for_each(|field| out.put_u32(field));
         for piece in self.pieces {
             if piece.len() >= SHARE_FROM_BYTES { output.share(piece) } else { output.open().put_slice(&piece) }
         }

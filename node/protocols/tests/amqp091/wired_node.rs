@@ -243,7 +243,7 @@ impl WiredNode {
             for block in blocks {
                 let first = queue.end;
                 queue.end += u64::from(block.count);
-                queue.blocks.0.insert(first, Messages { first, time_ms: 0, block });
+                queue.blocks.0.insert(first, Messages::new(first, 0, block));
             }
             queue.machine.apply(Some(&command), start..queue.end, &released, outbox).unwrap();
         });

@@ -64,11 +64,13 @@ struct LogShelf<'a>(&'a Log);
 
 impl Shelf for LogShelf<'_> {
     fn block(&self, number: u64) -> Option<Messages> {
-        let Block { header, payload } = self.0.block(number)?;
-        let traits =
-            Traits { is_transient: header.transient, form: Form::of_encoding(header.encoding).unwrap_or_default() };
+        let stored = self.0.block(number)?;
+        let form = Form::of_encoding(stored.header.encoding).unwrap_or_default();
+        let crc = (form == Form::Raw).then(|| self.0.crc_of(&stored)).flatten();
+        let Block { header, payload } = stored;
+        let traits = Traits { is_transient: header.transient, form };
         let block = MessageBlock { traits, count: header.count, bytes: payload };
-        Some(Messages { first: header.first, time_ms: header.time_ms, block })
+        Some(Messages { first: header.first, time_ms: header.time_ms, block, crc })
     }
 
     fn has_room(&self) -> bool {

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.brokers import Broker, leveret
-from harness.node import Node, binary
+from harness.node import binary
 from harness.rabbitmq import RabbitMQ
 
 # Each with its share of `--thousands`.
@@ -32,6 +32,15 @@ def measure(broker: Broker, messages: int, arguments: str) -> dict[str, float]:
     return {phase: figures["messages_per_second"] for phase, figures in phases.items()}
 
 
+def report(title: str, rates: dict[str, list[float]]) -> None:
+    for name, found in rates.items():
+        print(f"{name}, {title}: median {median(found):.0f} a second, from {min(found):.0f} to {max(found):.0f}")
+    if theirs := rates.get("RabbitMQ"):
+        own = rates["Leveret"]
+        won = sum(mine > other for mine, other in zip(own, theirs, strict=True))
+        print(f"{title}: {median(own) / median(theirs):.2f} times RabbitMQ's rate, ahead in {won} of {len(own)} rounds")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/protocols", description=__doc__)
     parser.add_argument("--dir", default="/var/tmp", help="where the brokers keep their data meanwhile")
@@ -42,25 +51,21 @@ def main() -> None:
     parser.add_argument("--conda", action="store_true", help="RabbitMQ from RABBITMQ_CONDA_PREFIX, not RABBITMQ_SERVER")
     options = parser.parse_args()
 
-    medians: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory(dir=options.dir) as home:
+    with tempfile.TemporaryDirectory(dir=options.dir) as home, contextlib.ExitStack() as running:
         config = "stream.cache_size = 0" if options.from_disk else ""
-        starts: list[contextlib.AbstractContextManager[Broker]] = [leveret(Path(home, "leveret"), config)]
+        brokers: dict[str, Broker] = {"Leveret": running.enter_context(leveret(Path(home, "leveret"), config))}
         if not options.alone:
-            starts.append(RabbitMQ(Path(home, "rabbitmq"), from_conda=options.conda, streams=True))
-        for start in starts:
-            with start as broker:
-                for case, (share, arguments) in CASES.items():
-                    messages = int(options.thousands * 1000 * share)
-                    runs = [measure(broker, messages, arguments) for _ in range(options.rounds)]
-                    for phase in runs[0]:
-                        found = [run[phase] for run in runs]
-                        medians.setdefault(f"{case}, {phase}", []).append(median(found))
-                        figures = f"median {median(found):.0f} a second, from {min(found):.0f} to {max(found):.0f}"
-                        print(f"{'Leveret' if isinstance(broker, Node) else 'RabbitMQ'}, {case}, {phase}: {figures}")
-    for name, (own, *theirs) in medians.items():
-        for rate in theirs:
-            print(f"{name}: {own / rate:.2f} times RabbitMQ's rate")
+            rabbitmq = RabbitMQ(Path(home, "rabbitmq"), from_conda=options.conda, streams=True)
+            brokers["RabbitMQ"] = running.enter_context(rabbitmq)
+        for case, (share, arguments) in CASES.items():
+            messages = int(options.thousands * 1000 * share)
+            # They take turns, so that a change in the machine's speed falls on both.
+            rounds = [
+                {name: measure(broker, messages, arguments) for name, broker in brokers.items()}
+                for _ in range(options.rounds)
+            ]
+            for phase in rounds[0]["Leveret"]:
+                report(f"{case}, {phase}", {name: [it[name][phase] for it in rounds] for name in brokers})
 
 
 main()

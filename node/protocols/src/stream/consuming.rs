@@ -293,13 +293,14 @@ impl Subscriptions {
     pub fn flush(&mut self, trunk: &mut Trunk) {
         let is_drained = trunk.output.is_empty();
         for subscription in self.all.values_mut() {
+            subscription.deliver(self.tells_last_batch, trunk);
+            // While the socket keeps up, the next window is fetched as this one is written.
             let owed =
                 subscription.reading.as_mut().filter(|it| is_drained && it.undrained_bytes >= WINDOW_RETURN_BYTES);
             if let Some(Reading { channel, undrained_bytes, .. }) = owed {
                 let request = Request::Drained(ONLY_CONSUMER, std::mem::take(undrained_bytes));
                 send(trunk, subscription.stream, *channel, request);
             }
-            subscription.deliver(self.tells_last_batch, trunk);
         }
     }
 

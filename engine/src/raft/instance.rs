@@ -37,6 +37,8 @@ fn config(resumes_lead: bool) -> Arc<Config> {
         max_in_snapshot_log_to_keep: u64::MAX / 2,
         // A replica that has lost entries keeps a floor, so that its shorter log misleads no election.
         allow_log_reversion: Some(true),
+        // For statistics that are never kept. The default reserves over 100 KiB for each instance.
+        log_stage_capacity: Some(1),
         ..Config::default()
     };
     Arc::new(config.validate().expect("the settings above are consistent"))

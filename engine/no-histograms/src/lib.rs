@@ -1,0 +1,59 @@
+//! Takes the place of the `base2histogram` crate under openraft, and records nothing.
+//!
+//! openraft makes its histograms even with `runtime-stats` off, when nothing can read them. The real ones build a 26 MB
+//! table, half of an idle node's memory. This has only what openraft needs to compile, and can go once that changes.
+
+use std::marker::PhantomData;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Histogram<T = ()>(PhantomData<T>);
+
+impl<T> Histogram<T> {
+    pub fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    pub fn record(&mut self, _value: u64) {}
+
+    pub fn record_n(&mut self, _value: u64, _count: u64) {}
+
+    pub fn percentile_stats(&self) -> PercentileStats {
+        PercentileStats::default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PercentileStats {
+    pub samples: u64,
+    pub p0_1: u64,
+    pub p1: u64,
+    pub p5: u64,
+    pub p10: u64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub p99_9: u64,
+}
+
+impl std::fmt::Display for PercentileStats {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("not recorded")
+    }
+}
+
+#[derive(Default)]
+pub struct AsciiChart;
+
+impl AsciiChart {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn add(self, _name: &str, _histogram: Histogram) -> Self {
+        self
+    }
+
+    pub fn detailed(&self) -> &'static str {
+        ""
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use segment_format::layout::LogId;
 use segment_format::layout::block::Block;
@@ -10,6 +11,9 @@ use segment_format::layout::block::Block;
 const OVERHEAD_BYTES: usize = 256;
 /// History is large, and this bounds how many blocks there are to drop at once.
 const MIN_HISTORY_COST: usize = 4 << 10;
+/// Memory that is new to the process costs page faults: as much time again as all else that a block needs.
+const GROWTH_BYTES_PER_SECOND: f64 = (64 << 20) as f64;
+const GROWTH_BURST_BYTES: usize = 32 << 20;
 
 type Key = (LogId, u64);
 
@@ -54,6 +58,8 @@ pub struct Cache {
     pools: [Evictables; 2],
     clock: u64,
     memory_only_bytes: usize,
+    /// How far the history has grown ahead of its pace.
+    early_bytes: usize,
 }
 
 fn cost(block: &Block) -> usize {
@@ -156,8 +162,23 @@ impl Cache {
     }
 
     pub fn trim(&mut self) {
-        while let Some(pool) = self.pools.iter().find(|pool| pool.bytes > pool.limit_bytes)
-            && let Some((_, &(log, first))) = pool.by_age.first_key_value()
+        for pool in [Pool::Working, Pool::History] {
+            self.shrink(pool, self.pools[pool as usize].limit_bytes);
+        }
+    }
+
+    /// Blocks that are read as they come may never be wanted again, so they enlarge the history only at a pace that
+    /// costs little. Past that they take the place of the oldest. `followed_bytes` of them have come in `elapsed`.
+    pub fn pace_history(&mut self, followed_bytes: usize, elapsed: Duration) {
+        let (allowed, before) = ((elapsed.as_secs_f64() * GROWTH_BYTES_PER_SECOND) as usize, self.history_bytes());
+        let early = (self.early_bytes.saturating_sub(allowed) + followed_bytes).min(before);
+        self.shrink(Pool::History, before - early.saturating_sub(GROWTH_BURST_BYTES));
+        self.early_bytes = early.saturating_sub(before - self.history_bytes());
+    }
+
+    fn shrink(&mut self, pool: Pool, to_bytes: usize) {
+        while self.pools[pool as usize].bytes > to_bytes
+            && let Some((_, &(log, first))) = self.pools[pool as usize].by_age.first_key_value()
         {
             self.remove(log, first);
         }
@@ -193,5 +214,62 @@ impl Cache {
         let after = self.blocks.range((log, number)..=(log, u64::MAX));
         let mut candidates = before.into_iter().chain(after).map(|(_, cached)| cached.block.header.numbers());
         candidates.find(|numbers| numbers.end > number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use segment_format::layout::block::BlockHeader;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+    const LOG: LogId = LogId(1);
+
+    fn cache_with_history_of(limit_mib: usize) -> Cache {
+        let mut cache = Cache::new(0);
+        cache.set_limit(Pool::History, limit_mib * MIB);
+        cache
+    }
+
+    /// Writes blocks that cost 1 MiB each, and returns the size of the history in MiB.
+    fn write(cache: &mut Cache, numbers: Range<u64>, every_ms: u64, is_followed: bool) -> usize {
+        let payload = Bytes::from(vec![0; MIB - OVERHEAD_BYTES]);
+        for first in numbers {
+            let header = BlockHeader { first, count: 1, time_ms: 0, encoding: 0, transient: false };
+            cache.hold(LOG, Block { header, payload: payload.clone() }, true);
+            cache.written(LOG, first, 0, Some(Pool::History));
+            cache.pace_history(if is_followed { MIB } else { 0 }, Duration::from_millis(every_ms));
+            cache.trim();
+            assert!(cache.holds(LOG, first));
+        }
+        cache.history_bytes() / MIB
+    }
+
+    #[test]
+    fn a_flood_that_readers_follow_enlarges_the_history_at_its_pace() {
+        assert_eq!(write(&mut cache_with_history_of(1000), 0..1001, 1, true), 32 + 64);
+    }
+
+    #[test]
+    fn what_comes_slowly_or_has_no_readers_is_all_kept() {
+        assert_eq!(write(&mut cache_with_history_of(1000), 0..500, 20, true), 500);
+        assert_eq!(write(&mut cache_with_history_of(1000), 0..500, 1, false), 500);
+    }
+
+    #[test]
+    fn a_flood_does_not_shrink_a_full_history() {
+        let mut cache = cache_with_history_of(200);
+        write(&mut cache, 0..300, 1, false);
+        assert_eq!(write(&mut cache, 300..900, 1, true), 200);
+    }
+
+    #[test]
+    fn a_history_that_was_emptied_in_a_flood_takes_a_burst_again() {
+        let mut cache = cache_with_history_of(1000);
+        write(&mut cache, 0..100, 1, true);
+        cache.forget_from(LOG, 0);
+        assert_eq!(write(&mut cache, 0..30, 1, true), 30);
     }
 }

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -228,28 +229,34 @@ impl Store {
 
         journal.files.borrow_mut().active.end = frame.end;
         journal.synced.set(synced + 1);
-        journal.last_write.set(seam::now());
+        let since_last_write = seam::now() - journal.last_write.replace(seam::now());
         self.figures.borrow_mut().syncs.record(journal.last_write.get() - began, 1);
         journal.bytes_written.set(journal.bytes_written() + frame.len() as u64);
         journal.keep_for_reuse(memory);
-        let mut cache = self.cache.borrow_mut();
-        for StagedBlock { log, header, crc, at, bytes, voids } in staged.blocks {
-            let payload = frame.start + at..frame.start + at + bytes;
-            let mut data = log.data.borrow_mut();
-            if header.first < data.void_since(voids) {
-                data.place(PlacedBlock { header, crc, file: file.id, frame: frame.clone(), payload });
-                let is_history = data.keeps_history && cache.has_room_in(Pool::History, bytes as usize);
-                let otherwise = (data.has_readers || data.has_followers).then_some(Pool::Working);
-                cache.written(log.id, header.first, crc, is_history.then_some(Pool::History).or(otherwise));
-            } else {
-                data.last_file_with_voids = Some(file.id);
-            }
-        }
-        cache.trim();
-        drop(cache);
+        self.place_blocks(staged.blocks, file.id, frame, since_last_write);
         staged.when_synced.into_iter().for_each(|then| then());
         journal.sync_waiters.wake();
         Ok(next_echo)
+    }
+
+    /// Tells the logs and the cache that their blocks are now on disk, in `frame` of `file`.
+    fn place_blocks(&self, blocks: Vec<StagedBlock>, file: FileId, frame: Range<u32>, since_last_write: Duration) {
+        let (mut cache, mut followed_bytes) = (self.cache.borrow_mut(), 0);
+        for StagedBlock { log, header, crc, at, bytes, voids } in blocks {
+            let payload = frame.start + at..frame.start + at + bytes;
+            let mut data = log.data.borrow_mut();
+            if header.first < data.void_since(voids) {
+                data.place(PlacedBlock { header, crc, file, frame: frame.clone(), payload });
+                let is_history = data.keeps_history && cache.has_room_in(Pool::History, bytes as usize);
+                followed_bytes += if is_history && data.has_readers { bytes as usize } else { 0 };
+                let otherwise = (data.has_readers || data.has_followers).then_some(Pool::Working);
+                cache.written(log.id, header.first, crc, is_history.then_some(Pool::History).or(otherwise));
+            } else {
+                data.last_file_with_voids = Some(file);
+            }
+        }
+        cache.pace_history(followed_bytes, since_last_write);
+        cache.trim();
     }
 
     /// The file that the next `bytes` go to. They are allocated, so the write cannot run out of space.

@@ -54,7 +54,7 @@ impl Splitter {
                 return Ok(());
             } else {
                 let (more, rest) = bytes.split_at(missing.min(bytes.len()));
-                self.unfinished.extend_from_slice(more);
+                self.keep(more, missing);
                 bytes = rest;
             }
         }
@@ -62,8 +62,16 @@ impl Splitter {
             hand_over(frame)?;
             bytes = rest;
         }
-        self.unfinished.extend_from_slice(bytes);
+        self.keep(bytes, needed_bytes(bytes)?);
         Ok(())
+    }
+
+    /// Memory follows the bytes that have come, not the `missing` ones that were announced, but in few steps.
+    fn keep(&mut self, bytes: &[u8], missing: usize) {
+        if self.unfinished.capacity() - self.unfinished.len() < bytes.len() {
+            self.unfinished.reserve_exact(missing.min(8 * (self.unfinished.len() + bytes.len())));
+        }
+        self.unfinished.extend_from_slice(bytes);
     }
 }
 

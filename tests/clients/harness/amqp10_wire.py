@@ -14,6 +14,7 @@ SASL_HEADER, AMQP_HEADER = b"AMQP\x03\x01\x00\x00", b"AMQP\x00\x01\x00\x00"
 Code = IntEnum("Code", "OPEN BEGIN ATTACH FLOW TRANSFER DISPOSITION DETACH END CLOSE", start=0x10)
 Outcome = IntEnum("Outcome", "ACCEPTED REJECTED RELEASED MODIFIED", start=0x24)
 SOURCE, TARGET, COORDINATOR, SASL_MECHANISMS, SASL_INIT, SASL_OUTCOME, DATA = 0x28, 0x29, 0x30, 0x40, 0x41, 0x44, 0x75
+HEADER, ANNOTATIONS = 0x70, 0x72
 WINDOW = 1 << 20
 
 
@@ -52,6 +53,10 @@ def data(body: str) -> bytes:
     return described(DATA, body.encode())
 
 
+def durable_message(body: bytes) -> bytes:
+    return described(HEADER, [True]) + described(DATA, body)
+
+
 def decode(encoded: bytes) -> tuple[Any, bytes]:
     """Returns what follows too. A described value is a pair, a map a list, and an array is left encoded."""
     kind, rest = encoded[0], encoded[1:]
@@ -74,6 +79,15 @@ def decode(encoded: bytes) -> tuple[Any, bytes]:
             items.append(item)
         return items, rest
     return content.decode() if kind & 0xEF in (0xA1, 0xA3) else content, rest
+
+
+def sections(message: bytes) -> dict[int, Any]:
+    """By their codes."""
+    found = {}
+    while message:
+        (code, value), message = decode(message)
+        found[code] = value
+    return found
 
 
 def raw_frame(body: bytes, channel: int = 0, kind: int = 0) -> bytes:
@@ -119,7 +133,8 @@ class Amqp10Wire:
 
     def read(self, length: int) -> bytes:
         received = self._input.read(length)
-        assert len(received) == length, "the broker has hung up"
+        if len(received) < length:
+            raise ConnectionError("the broker has hung up")
         return received
 
     def next_body(self) -> bytes:
@@ -163,11 +178,16 @@ class Amqp10Wire:
         self.expect(Code.ATTACH)
         self.expect(Code.FLOW)
 
-    def attach_receiver(self, address: str, credit: int, handle: int = 1, window: int = WINDOW) -> None:
-        termini = described(SOURCE, [address]), described(TARGET, [])
+    def attach_receiver(
+        self, address: str, credit: int, handle: int = 1, window: int = WINDOW, filters: Raw | None = None
+    ) -> int:
+        """Returns the link's first delivery count."""
+        source = [address] if filters is None else [address, *[None] * 6, filters]
+        termini = described(SOURCE, source), described(TARGET, [])
         self.send(frame(Code.ATTACH, f"link{handle}", handle, True, None, None, *termini))
-        count = self.expect(Code.ATTACH).fields[9]
+        count: int = self.expect(Code.ATTACH).fields[9]
         self.send(frame(Code.FLOW, self.first_transfer, window, 0, WINDOW, handle, count, credit))
+        return count
 
     def outcome(self) -> Outcome:
         return Outcome(self.expect(Code.DISPOSITION).fields[4][0])

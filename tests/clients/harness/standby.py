@@ -62,13 +62,14 @@ class Sites:
         sizes: tuple[int, int] = (1, 1),
         round_trip_seconds: float = 0.1,
         common: Mapping[str, object] = SMALL_NODE,
+        relayed: bool = False,
     ) -> None:
         self._cleanup = enter = contextlib.ExitStack()
         ports = [enter.enter_context(reserved_port()) for _ in range(sizes[0])]
         self.wans = [enter.enter_context(Wan(port, round_trip_seconds)) for port in ports]
         listening = [{"standby.listeners.tcp.1": f"127.0.0.1:{port}"} for port in ports]
         dialling = {f"standby.primary.{number}": f"127.0.0.1:{wan.port}" for number, wan in enumerate(self.wans)}
-        self.primary = enter.enter_context(Cluster(home / "primary", listening, common=common))
+        self.primary = enter.enter_context(Cluster(home / "primary", listening, relayed, common))
         self.standby = enter.enter_context(Cluster(home / "standby", [dialling] * sizes[1], common=common))
         self.secret = new_secret()
         for node in (*self.primary.nodes, *self.standby.nodes):

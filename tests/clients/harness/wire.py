@@ -81,14 +81,17 @@ class Wire:
     @classmethod
     def opened(cls, url: str, *, confirms: bool = False, heartbeat_seconds: int = 0, wrap: Wrap | None = None) -> Self:
         wire = cls(url, wrap)
-        credentials: Any = wire._parameters.credentials
-        wire.greet()
-        wire.log_in("PLAIN", f"\0{credentials.username}\0{credentials.password}".encode())
-        wire.tune_and_open(heartbeat_seconds)
-        wire.call(Channel.Open(), Channel.OpenOk)
-        if confirms:
-            wire.call(Confirm.Select(), Confirm.SelectOk)
+        wire.start(confirms=confirms, heartbeat_seconds=heartbeat_seconds)
         return wire
+
+    def start(self, *, confirms: bool = False, heartbeat_seconds: int = 0) -> None:
+        credentials: Any = self._parameters.credentials
+        self.greet()
+        self.log_in("PLAIN", f"\0{credentials.username}\0{credentials.password}".encode())
+        self.tune_and_open(heartbeat_seconds)
+        self.call(Channel.Open(), Channel.OpenOk)
+        if confirms:
+            self.call(Confirm.Select(), Confirm.SelectOk)
 
     def __enter__(self) -> Self:
         return self

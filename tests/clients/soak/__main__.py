@@ -49,13 +49,12 @@ def soak(estate: Estate, home: Path, minutes: float, seed: int) -> None:
     ending.promote_standby(estate)
     # A fault can cut a link at both its ends.
     close_accounts(estate, flows, allowed_repeats=2 * LINK_PREFETCH * faults.counts.total())
-    ending.stop_and_verify(estate)
-
     if minutes < JUDGED_MINUTES:
         print(f"Growth is not judged in a run of under {JUDGED_MINUTES} minutes.")
     else:
         assert not growth, f"resources have grown: {'; '.join(growth)}"
         print("Memory, descriptors and disk are flat.")
+    ending.stop_and_verify(estate)
 
 
 def close_accounts(estate: Estate, flows: Sequence[Flow], allowed_repeats: int) -> None:

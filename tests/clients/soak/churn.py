@@ -11,7 +11,7 @@ from harness.node import Node
 from soak.clients import Client
 from soak.protocols import Amqp091, Amqp10, Route, Session, StreamProtocol
 
-PAUSE_SECONDS = 0.4
+PAUSE_SECONDS = 0.2
 MESSAGES = 3
 
 
@@ -52,7 +52,7 @@ class Churn(Client):
             owner.call(declare, Queue.DeclareOk)
             owner.call(Queue.Bind(queue=queue, exchange="amq.topic", routing_key=f"{queue}.#"), Queue.BindOk)
             bodies = {number: f"{queue} {number}".encode() for number in range(1, MESSAGES + 1)}
-            answers = dict(owner.publish(Route(f"{queue}.news", "amq.topic"), 0, bodies))
+            answers = dict(owner.send_burst(Route(f"{queue}.news", "amq.topic"), 0, bodies))
             if all(answers.values()):
                 # The rest are still held, or still wait, when the connection and then the queue go.
                 first = next(self._chance.choice(able).consume(queue, 0 if kind == "stream" else None))

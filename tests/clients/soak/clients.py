@@ -5,6 +5,7 @@ import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from harness.client import eventually
 from harness.node import Node
@@ -13,7 +14,11 @@ from soak.ledger import Ledger, Order
 from soak.protocols import Route, Session, StreamProtocol
 
 RECONNECT_SECONDS = 0.2
-MAX_BURST = 10
+
+
+class Pace(NamedTuple):
+    max_burst: int
+    mean_pause_seconds: float
 
 
 class Client(ABC):
@@ -64,20 +69,13 @@ class Client(ABC):
 
 
 class Publisher(Client):
-    """Sends a burst, waits for its answers, and pauses for about `pause_seconds`."""
+    """Sends a burst, waits for its answers, and pauses."""
 
     def __init__(
-        self,
-        ledger: Ledger,
-        route: Route,
-        node: Node,
-        protocol: type[Session],
-        *,
-        is_classic: bool,
-        pause_seconds: float,
+        self, ledger: Ledger, route: Route, node: Node, protocol: type[Session], *, is_classic: bool, pace: Pace
     ) -> None:
         super().__init__(f"the publisher to {ledger.name}", node, protocol, is_classic)
-        self._ledger, self._route, self._pause_seconds = ledger, route, pause_seconds
+        self._ledger, self._route, self._pace = ledger, route, pace
         self._named_series = ledger.begin_series() if protocol is StreamProtocol else None
         self._unanswered: dict[int, bytes] = {}
 
@@ -85,9 +83,9 @@ class Publisher(Client):
         if (series := self._named_series) is None:
             series, self._unanswered = self._ledger.begin_series(), {}
         chance = random.Random(f"{self.name} {series}")
-        while not self._should_end.wait(chance.uniform(0, 2 * self._pause_seconds)):
-            self._unanswered = self._unanswered or self._ledger.issue(series, chance.randint(1, MAX_BURST))
-            for number, is_confirmed in session.publish(self._route, series, self._unanswered.copy()):
+        while not self._should_end.wait(chance.uniform(0, 2 * self._pace.mean_pause_seconds)):
+            self._unanswered = self._unanswered or self._ledger.issue(series, chance.randint(1, self._pace.max_burst))
+            for number, is_confirmed in session.send_burst(self._route, series, self._unanswered.copy()):
                 del self._unanswered[number]
                 assert is_confirmed or self._home_may_fail, f"{series, number} was refused"
                 if is_confirmed:

@@ -1,4 +1,4 @@
-"""Brings the load to rest, and reads what is left: at the cluster, and then at its standby, which must have the same."""
+"""Brings the load to rest, and reads what is left at the cluster and at its standby, which must have the same."""
 
 import contextlib
 import itertools
@@ -49,8 +49,7 @@ def await_arrivals(flow: Flow) -> None:
 
 
 def await_no_leftovers(estate: Estate, queues: set[str]) -> None:
-    for node in estate.cluster.nodes:
-        eventually(lambda node=node: queue_names(node) == queues, f"{node.name} to have only {queues}")  # type: ignore[misc]
+    eventually(lambda: all(queue_names(node) == queues for node in estate.cluster.nodes), "the churn's queues to go")
 
 
 def queue_names(node: Node) -> set[str]:

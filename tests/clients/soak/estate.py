@@ -1,4 +1,4 @@
-"""A cluster of three, its standby, and a far site that is linked to it, with a network that can fail between any two."""
+"""A cluster of three, its standby, and a linked far site, with a network that can fail between any two."""
 
 import contextlib
 from pathlib import Path
@@ -10,8 +10,9 @@ from harness.standby import Sites
 from harness.wan import Wan
 
 ROUND_TRIP_SECONDS = 0.02
-# What has a fixed size is small, so that it is full by the end of the warm-up and hides no leak.
-SETTINGS = {"journal.max_size": "32MiB", "stream.cache_size": "4MiB"}
+# What has a fixed size is small, so that it is full by the end of the warm-up and passes for no leak. The
+# memory limit is what bounds the stores' caches.
+SETTINGS = {"journal.max_size": "32MiB", "stream.cache_size": "4MiB", "vm_memory_high_watermark.absolute": "256MiB"}
 # Clients keep dialling a node that is down, so its port must not pass to anyone else meanwhile.
 STREAM_PORTS: dict[Node, int] = {}
 

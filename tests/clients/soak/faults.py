@@ -34,13 +34,13 @@ class Faults:
         end_elsewhere = Node.freeze if is_warm else Node.kill
         faults: dict[str, tuple[Callable[..., object], Sequence[Node]]] = {
             "kill": (Node.kill, [mortal]),
-            "kill two": (lambda *victims: [victim.kill() for victim in victims], [mortal, second_mortal]),
+            "kill two": (lambda one, two: (one.kill(), two.kill()), [mortal, second_mortal]),
             "stop": (Node.stop, [mortal]),
             "wipe": (self._wipe, [estate.disposable]),
             "freeze": (Node.freeze, [anyone]),
             "freeze and kill": (lambda frozen, killed: (frozen.freeze(), killed.kill()), [estate.steady, mortal]),
             "isolate": (relay.isolate, [anyone]),
-            "cut both ways": (lambda one, two: (relay.cut(one, two), relay.cut(two, one)), [anyone, other]),
+            "cut both ways": (self._cut_both_ways, [anyone, other]),
             "cut one way": (relay.cut, [anyone, other]),
             "drop clients": (self._drop_clients, [mortal]),
             "cut links": (lambda: take_down(estate.link_wans.values()), []),
@@ -57,16 +57,19 @@ class Faults:
         self.counts[name] += 1
         time.sleep(seconds)
         estate.start()
+        if name == "wipe":
+            estate.cluster.await_whole()  # until it votes again, the cluster has no node to spare
         self._note("undone")
 
     def _wipe(self, victim: Node) -> None:
-        """The guarantees hold only while the others have all that it had, and its last wipe has been made good."""
+        """The guarantees hold only if the others have all that it had."""
         self._estate.cluster.await_whole()
         victim.kill()
         victim.wipe()
-        time.sleep(self._chance.uniform(SHORTEST_SECONDS, 2 * USUAL_SECONDS))
-        # Until it votes again, the loss of another node would be that of a majority.
-        self._estate.cluster.restore()
+
+    def _cut_both_ways(self, one: Node, two: Node) -> None:
+        self._estate.cluster.relay.cut(one, two)
+        self._estate.cluster.relay.cut(two, one)
 
     def _drop_clients(self, node: Node) -> None:
         for client in self._clients:

@@ -9,16 +9,16 @@ from harness.client import dead_letters_to, declare, eventually
 from harness.cluster import channel_on
 from harness.node import Node
 from harness.site import dashed
-from soak.clients import Consumer, Publisher, StreamReader
+from soak.clients import Consumer, Pace, Publisher, StreamReader
 from soak.estate import Estate
 from soak.ledger import Ledger
 from soak.protocols import Amqp091, Amqp10, Route, Session, StreamProtocol
 
 Seats = Sequence[tuple[Node, type[Session]]]
 
-PAUSE_SECONDS = 0.12
+USUAL_PACE = Pace(max_burst=20, mean_pause_seconds=0.12)
 # Slow enough that what nobody takes stays far below what counts as growth of a disk.
-KEPT_PAUSE_SECONDS = 2.0
+KEPT_PACE = Pace(max_burst=2, mean_pause_seconds=0.5)
 LINK_PREFETCH = 50
 # Far longer than any fault, so retention overtakes no reader.
 RETENTION = {"max_age": "60s", "stream_max_segment_size_bytes": 1_000_000}
@@ -66,11 +66,11 @@ def within_the_cluster(estate: Estate) -> list[Flow]:
 def direct(queue: str, queue_type: str, home: Node, publishing: Seats, consuming: Seats) -> Flow:
     is_classic, is_stream = queue_type == "classic", queue_type == "stream"
     declare_at(home, queue, queue_type, **(RETENTION if is_stream else {}))
-    ledger, pause_seconds = Ledger(queue), PAUSE_SECONDS if consuming else KEPT_PAUSE_SECONDS
+    ledger, pace = Ledger(queue), USUAL_PACE if consuming else KEPT_PACE
     return Flow(
         ledger,
         is_stream,
-        [Publisher(ledger, Route(queue), *at, is_classic=is_classic, pause_seconds=pause_seconds) for at in publishing],
+        [Publisher(ledger, Route(queue), *at, is_classic=is_classic, pace=pace) for at in publishing],
         [(StreamReader if is_stream else Consumer)(ledger, *at, is_classic=is_classic) for at in consuming],
     )
 
@@ -113,7 +113,7 @@ def across_links(estate: Estate) -> list[Flow]:
 
 def sent_on(source: Node, route: Route, destination: Node, queue: str) -> Flow:
     ledger = Ledger(queue, may_repeat=True)
-    publisher = Publisher(ledger, route, source, Amqp091, is_classic=False, pause_seconds=PAUSE_SECONDS)
+    publisher = Publisher(ledger, route, source, Amqp091, is_classic=False, pace=USUAL_PACE)
     return Flow(ledger, False, [publisher], [Consumer(ledger, destination, Amqp091)])
 
 

@@ -47,7 +47,7 @@ class Session(Protocol):
 
     def close(self) -> None: ...
 
-    def publish(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
+    def send_burst(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
         """Sends them all, and then yields each one's number and whether it was confirmed, as the answers come."""
 
     def consume(self, queue: str, offset: int | None) -> Iterator[Delivery]:
@@ -75,7 +75,7 @@ class Amqp091(Wire):
                 raise ConnectionError(method)
         return method
 
-    def publish(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
+    def send_burst(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
         self.send(*(publish_frames(route.key, body, exchange=route.exchange) for body in bodies.values()))
         unanswered = set(bodies)
         while unanswered:
@@ -115,7 +115,7 @@ class Amqp10(Amqp10Wire):
         assert is_shutdown or (frame.code == Code.DETACH and self._home_may_fail), frame
         raise ConnectionError(frame.error)
 
-    def publish(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
+    def send_burst(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
         if not self._is_attached:
             self.attach_sender(f"/exchanges/{route.exchange}/{route.key}" if route.exchange else f"/queues/{route.key}")
             self._is_attached = True
@@ -173,7 +173,7 @@ class StreamProtocol(StreamWire):
     def close(self) -> None:
         self.__exit__()
 
-    def publish(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
+    def send_burst(self, route: Route, series: int, bodies: Mapping[int, bytes]) -> Iterator[tuple[int, bool]]:
         if not self._is_declared:
             status = self.declare(route.key, f"series-{series}")
             assert status == Status.OK, status

@@ -28,6 +28,8 @@ const UNSCRAMBLE: u128 = {
 pub struct RunId(u32);
 
 impl RunId {
+    pub const MAX: u32 = RUN_MASK;
+
     pub fn new(random: u32) -> Self {
         // Never zero, which is what a body of zeros would read as.
         Self((random & RUN_MASK).max(1))

@@ -47,8 +47,8 @@ impl<'a> Consumer<'a> {
         Ok(Self {
             connection,
             workload,
-            assembly: Assembly::new(if workload.publishes() { workload.body_bytes as u64 } else { 0 }),
-            order: Order::new(workload.publishers_per_queue, workload.consumers_see_everything()),
+            assembly: Assembly::new(if workload.checks_messages { workload.body_bytes as u64 } else { 0 }),
+            order: Order::new(workload.consumers_see_everything()),
             messages: 0,
             messages_at_last_tick: 0,
             last_tag: 0,
@@ -79,6 +79,8 @@ impl<'a> Consumer<'a> {
                 continue;
             }
             match check(&delivery, self.workload, &mut self.order)? {
+                // A drain's messages bear the times of another run.
+                Some(_) if !self.workload.publishes() => {}
                 Some(stamp) => {
                     receipts.own.enter(stamp.fingerprint());
                     tally.delivery_latencies.record_ns(stamp.age_ns(now_ns));
@@ -119,7 +121,7 @@ impl<'a> Consumer<'a> {
     }
 }
 
-/// The stamp, if this run published the message.
+/// The stamp, if the message bears this run's id.
 fn check(delivery: &Delivery, workload: &Workload, order: &mut Order) -> Result<Option<Stamp>> {
     let Some(stamp) = Stamp::read(delivery.body).filter(|stamp| stamp.run == workload.run) else { return Ok(None) };
     let Stamp { publisher, sequence, .. } = stamp;

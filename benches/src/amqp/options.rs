@@ -1,19 +1,29 @@
 //! The command line.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
 
+use super::body::RunId;
 use super::client::UriText;
-use super::workload::QueueType;
+use super::workload::{ExchangeType, QueueType};
 use crate::output::Output;
 use crate::units::{parse_bytes, parse_duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// The broker, as amqp://user:password@host:port/vhost
+    /// The broker, as amqp://user:password@host:port/vhost, or amqps:// for TLS
     #[arg(long)]
     pub(super) uri: UriText,
+
+    /// Where the consumers connect, such as another node of the cluster [default: --uri]
+    #[arg(long, value_name = "URI")]
+    pub(super) consumer_uri: Option<UriText>,
+
+    /// The authorities to trust for amqps://, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub(super) ca_file: Option<PathBuf>,
 
     /// Kind of queue; all are declared durable
     #[arg(long, value_name = "TYPE", default_value = "classic")]
@@ -27,7 +37,15 @@ pub struct Options {
     #[arg(long, value_name = "PREFIX")]
     pub(super) queue_prefix: Option<String>,
 
-    /// Leave the queues that this run creates, with their messages
+    /// Publish through a durable exchange named PREFIX. With fanout, the queues share their publishers
+    #[arg(long, value_name = "TYPE")]
+    pub(super) exchange: Option<ExchangeType>,
+
+    /// Bindings of a topic exchange, shared between the queues. Each message matches one [default: one per queue]
+    #[arg(long, value_name = "N")]
+    pub(super) bindings: Option<u32>,
+
+    /// Leave the queues that this run creates, with their messages, and its exchange
     #[arg(long)]
     pub(super) keep_queues: bool,
 
@@ -51,6 +69,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(..=1_000_000))]
     pub(super) confirm_window: u32,
 
+    /// Publishers wait while a queue has this many messages yet to deliver [default: no limit]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(super) max_backlog: Option<u64>,
+
     /// Most unacknowledged messages per consumer; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 1000)]
     pub(super) prefetch: u16,
@@ -70,6 +92,10 @@ pub struct Options {
     /// Publish, or drain, this many messages, shared evenly between the queues
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub(super) messages: Option<u64>,
+
+    /// Mark the messages with this number. A drain with the same one and --size checks them, from the first on
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=RunId::MAX.into()))]
+    pub(super) run_id: Option<u32>,
 
     /// Fail when the broker leaves something undone for this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]

@@ -1,6 +1,6 @@
 //! The order in which one consumer may see each publisher's messages.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 pub struct Order {
     next_sequences: Vec<u64>,
@@ -9,12 +9,16 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(publishers: u16, sees_everything: bool) -> Self {
-        Self { next_sequences: vec![0; publishers.into()], sees_everything }
+    pub fn new(sees_everything: bool) -> Self {
+        Self { next_sequences: Vec::new(), sees_everything }
     }
 
     pub fn check(&mut self, publisher: u16, sequence: u64) -> Result<()> {
-        let next = self.next_sequences.get_mut(usize::from(publisher)).context("a message's stamp is damaged")?;
+        let index = usize::from(publisher);
+        if index >= self.next_sequences.len() {
+            self.next_sequences.resize(index + 1, 0);
+        }
+        let next = &mut self.next_sequences[index];
         ensure!(
             sequence >= *next,
             "repeated or out of order: message {sequence} of publisher {publisher} came after message {}",
@@ -34,7 +38,7 @@ mod tests {
     use super::*;
 
     fn accepts(sees_everything: bool, messages: &[(u16, u64)]) -> bool {
-        let mut order = Order::new(2, sees_everything);
+        let mut order = Order::new(sees_everything);
         messages.iter().all(|&(publisher, sequence)| order.check(publisher, sequence).is_ok())
     }
 

@@ -1,4 +1,4 @@
-//! One connection that publishes to one queue.
+//! One connection that publishes to one lane.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use super::body::{Stamp, WORD_BYTES};
 use super::client::{Connection, Frame, Reply, Uri, request, write_body_frame};
 use super::confirm_window::ConfirmWindow;
+use super::exchange::Preamble;
 use super::queues::Queue;
 use super::schedule::Schedule;
 use super::tally::{Clock, Ledger, Tally};
@@ -30,8 +31,7 @@ pub struct Publisher<'a> {
     queue: &'a Queue,
     number: u16,
     schedule: Schedule,
-    /// The method and header frames, which are the same for every message.
-    preamble: Vec<u8>,
+    preamble: Preamble,
     window: Option<ConfirmWindow>,
     sequence: u64,
     phase: Phase,
@@ -46,15 +46,13 @@ impl<'a> Publisher<'a> {
         if workload.confirms() {
             connection.call(request::confirm_select, Reply::SelectOk)?;
         }
-        let mut preamble = Vec::new();
-        request::basic_publish(&mut preamble, &queue.name, workload.body_bytes as u64, workload.persistent);
         Ok(Self {
             connection,
             workload,
             queue,
             number,
             schedule: Schedule::new(workload, queue.number, number),
-            preamble,
+            preamble: Preamble::new(workload, queue),
             window: workload.confirms().then(|| ConfirmWindow::new(workload.confirm_window as usize)),
             sequence: 0,
             phase: Phase::Publishing,
@@ -74,17 +72,16 @@ impl<'a> Publisher<'a> {
 
     /// When there is next something to publish; `None` if that is up to the broker.
     pub fn next_due_ns(&self) -> Option<u64> {
-        let free = self.phase == Phase::Publishing && !self.connection.has_output() && self.has_room();
-        free.then(|| self.schedule.due_ns(self.sequence).unwrap_or(0))
+        self.is_free().then(|| self.schedule.due_ns(self.sequence).unwrap_or(0))
     }
 
-    /// Reads once and writes once, at most.
-    pub fn turn(&mut self, clock: Clock, published: &mut Ledger, tally: &mut Tally) -> Result<()> {
+    /// Reads once and writes once, at most. It takes the lane's `published` no further than `ceiling`.
+    pub fn turn(&mut self, clock: Clock, ceiling: u64, published: &mut Ledger, tally: &mut Tally) -> Result<()> {
         if self.connection.receive()? {
             self.take_replies(clock.now_ns(), tally)?;
         }
-        if self.next_due_ns().is_some() {
-            self.write_batch(clock.now_ns(), published, tally);
+        if self.is_free() && published.messages < ceiling {
+            self.write_batch(clock.now_ns(), ceiling, published, tally);
         }
         if self.phase == Phase::Settling && self.window.as_ref().is_some_and(ConfirmWindow::is_empty) {
             self.phase = Phase::Done;
@@ -119,6 +116,10 @@ impl<'a> Publisher<'a> {
         if self.is_done() && self.blocked_reason.is_none() {
             let _ = self.connection.close();
         }
+    }
+
+    fn is_free(&self) -> bool {
+        self.phase == Phase::Publishing && !self.connection.has_output() && self.has_room()
     }
 
     fn has_room(&self) -> bool {
@@ -158,11 +159,12 @@ impl<'a> Publisher<'a> {
         Ok(())
     }
 
-    fn write_batch(&mut self, now_ns: u64, published: &mut Ledger, tally: &mut Tally) {
+    fn write_batch(&mut self, now_ns: u64, ceiling: u64, published: &mut Ledger, tally: &mut Tally) {
         let due_messages = self.schedule.due_by(now_ns);
         let out_of_time = now_ns >= self.workload.deadline_ns();
         // Out of time, a fixed rate still gets one batch, for what fell due while the worker slept.
         let end = due_messages.unwrap_or(if out_of_time { 0 } else { self.schedule.messages() });
+        let end = end.min(self.sequence.saturating_add(ceiling - published.messages));
         while self.sequence < end && self.has_room() && self.connection.output().len() < BATCH_BYTES {
             let due_ns = self.schedule.due_ns(self.sequence).unwrap_or(now_ns);
             let stamp = Stamp { run: self.workload.run, publisher: self.number, sequence: self.sequence, due_ns };
@@ -184,7 +186,7 @@ impl<'a> Publisher<'a> {
         let body_bytes = self.workload.body_bytes;
         let piece_bytes = self.connection.max_payload_bytes() / WORD_BYTES * WORD_BYTES;
         let out = self.connection.output();
-        out.extend_from_slice(&self.preamble);
+        out.extend_from_slice(self.preamble.of_message(self.sequence));
         for offset in (0..body_bytes).step_by(piece_bytes) {
             write_body_frame(out, |out| stamp.write_body(out, offset, piece_bytes.min(body_bytes - offset)));
         }

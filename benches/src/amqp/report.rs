@@ -9,6 +9,7 @@ use super::client::Broker;
 use super::tally::{Flow, Tally};
 use super::workload::Workload;
 use crate::latency::{Latencies, Percentiles};
+use crate::span::Span;
 use crate::table::Table;
 use crate::units::{format_bytes, format_count, format_micros};
 
@@ -20,6 +21,8 @@ pub struct Report<'a> {
     broker: Broker,
     workload: &'a Workload,
     elapsed_seconds: f64,
+    #[serde(flatten)]
+    phases: Phases,
     published: Option<Throughput>,
     confirmed: Option<Throughput>,
     delivered: Option<Throughput>,
@@ -31,6 +34,14 @@ pub struct Report<'a> {
     unsent_messages: u64,
     blocked_reason: Option<&'a str>,
     interrupted: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Phases {
+    pub bind: Option<Span>,
+    /// Opening the publishers' and consumers' connections, one after another.
+    pub connect: Span,
+    pub load: Span,
 }
 
 /// Taken from the start of the run to the last message of its kind, so consumers that lag show a lower rate.
@@ -64,23 +75,27 @@ impl Throughput {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(broker: Broker, workload: &'a Workload, total: &'a Tally, interrupted: bool) -> Self {
+    pub fn new(broker: Broker, workload: &'a Workload, total: &'a Tally, phases: Phases, interrupted: bool) -> Self {
         // At a fixed rate the first message leaves at once, so n of them span only n - 1 gaps.
         let scheduled_seconds =
             workload.rate_per_second.map_or(0.0, |rate| total.published.messages as f64 / rate as f64);
         let throughput = |applies: bool, flow| applies.then(|| Throughput::new(flow, scheduled_seconds));
+        // With no count of what was published, only a consumer that misses nothing shows that nothing was lost.
+        let drained_in_order =
+            workload.checks_messages && workload.consumers_see_everything() && total.foreign_messages == 0;
         Self {
             benchmark: "amqp",
             format_version: 1,
             broker,
             workload,
             elapsed_seconds: total.end_ns as f64 / 1e9,
+            phases,
             published: throughput(workload.publishes(), total.published),
             confirmed: throughput(workload.confirms(), total.confirmed),
             delivered: throughput(workload.consumes(), total.delivered),
             confirm_latency: total.confirm_latencies.percentiles(),
             delivery_latency: total.delivery_latencies.percentiles(),
-            verified: workload.publishes() && workload.consumes() && !interrupted,
+            verified: (workload.publishes() || drained_in_order) && workload.consumes() && !interrupted,
             foreign_messages: total.foreign_messages,
             unsent_messages: total.unsent_messages,
             blocked_reason: total.blocked_reason.as_deref(),
@@ -115,6 +130,7 @@ impl<'a> Report<'a> {
                 .then(|| format!("The rate was not held: {unsent} messages fell due and were never sent.")),
             self.blocked_reason.map(|reason| format!("The broker blocked publishing during the run: {reason}")),
             self.interrupted.then(|| "The run was interrupted, so loss was not checked.".to_owned()),
+            Some(self.phases.load.to_string()),
         ]
         .into_iter()
         .flatten()
@@ -123,28 +139,29 @@ impl<'a> Report<'a> {
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Broker { address, vhost, product } = &self.broker;
-        let product = product.as_deref().unwrap_or("Broker");
-        writeln!(out, "{product} at {address}, vhost {vhost}, {:.1} s", self.elapsed_seconds)?;
+        writeln!(out, "{}, {:.1} s", self.broker, self.elapsed_seconds)?;
         describe(self.workload, out)?;
         write!(out, "\n{}", self.table())?;
-        let remarks: Vec<_> = self.remarks().collect();
-        if remarks.is_empty() { Ok(()) } else { writeln!(out, "\n{}", remarks.join("\n")) }
+        writeln!(out, "\n{}", self.remarks().collect::<Vec<_>>().join("\n"))
     }
 }
 
 fn describe(workload: &Workload, out: &mut fmt::Formatter) -> fmt::Result {
-    let counted = |count: u16, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let counted = |count: u32, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let setting = |name: &str, value: u32, when_zero: &str| match value {
         0 => when_zero.to_owned(),
         _ => format!("{name} {value}"),
     };
-    writeln!(out, "{}", counted(workload.queues, &format!("{} queue", workload.queue_type.name())))?;
+    writeln!(out, "{}", counted(workload.queues.into(), &format!("{} queue", workload.queue_type.name())))?;
+    if let Some((kind, bindings)) = workload.exchange.zip(workload.bindings) {
+        writeln!(out, "a {} exchange with {}", kind.name(), counted(bindings, "binding"))?;
+    }
     if workload.publishes() {
         writeln!(
             out,
-            "{} per queue: {} {}, {}{}",
-            counted(workload.publishers_per_queue, "publisher"),
+            "{} {}: {} {}, {}{}",
+            counted(workload.publishers_per_queue.into(), "publisher"),
+            if workload.fans_out() { "in all" } else { "per queue" },
             format_bytes(workload.body_bytes as u64),
             if workload.persistent { "persistent" } else { "transient" },
             setting("confirm window", workload.confirm_window, "no confirms"),
@@ -155,7 +172,7 @@ fn describe(workload: &Workload, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             out,
             "{} per queue: {}, {}",
-            counted(workload.consumers_per_queue, "consumer"),
+            counted(workload.consumers_per_queue.into(), "consumer"),
             setting("prefetch", workload.prefetch.into(), "no prefetch limit"),
             setting("ack every", workload.ack_every.into(), "no acks"),
         )?;
@@ -191,6 +208,10 @@ mod tests {
         Broker { address: "broker:5672".into(), vhost: "/".into(), product: Some("Leveret 1".into()) }
     }
 
+    fn phases() -> Phases {
+        Phases { load: Span { start_unix_seconds: 5.0, seconds: 2.0, generator_cpu_seconds: 0.5 }, ..Phases::default() }
+    }
+
     fn tally() -> Tally {
         let flow = |last_ns| Flow { messages: 2000, body_bytes: 2_048_000, last_ns };
         let mut tally = Tally {
@@ -217,8 +238,9 @@ published     2,000  2,000  2.05
 delivered     2,000  1,000  1.02  1.50 µs  1.50 µs  1.50 µs  1.50 µs  1.50 µs
 
 Every message arrived intact, in order and once.
+The generator used 25% of a core.
 ";
-        assert_eq!(Report::new(broker(), &workload, &tally(), false).to_string(), expected);
+        assert_eq!(Report::new(broker(), &workload, &tally(), phases(), false).to_string(), expected);
         let status = status_line(&workload, &tally(), Duration::from_secs(2));
         assert_eq!(status, "published 1,000/s  delivered 1,000/s (p99 1.50 µs)");
     }
@@ -235,8 +257,12 @@ Every message arrived intact, in order and once.
                 "publishers_per_queue": 1, "consumers_per_queue": 1, "body_bytes": 1024, "persistent": true,
                 "confirm_window": 0, "prefetch": 1000, "ack_every": 100, "rate_per_second": null,
                 "duration_seconds": 10.0, "messages": null, "threads": 1,
+                "exchange": null, "bindings": null, "max_backlog": null,
             },
             "elapsed_seconds": 2.0,
+            "bind": null,
+            "connect": { "start_unix_seconds": 0.0, "seconds": 0.0, "generator_cpu_seconds": 0.0 },
+            "load": { "start_unix_seconds": 5.0, "seconds": 2.0, "generator_cpu_seconds": 0.5 },
             "published": {
                 "messages": 2000, "body_bytes": 2_048_000, "seconds": 1.0,
                 "messages_per_second": 2000.0, "megabytes_per_second": 2.048,
@@ -257,6 +283,9 @@ Every message arrived intact, in order and once.
             "blocked_reason": null,
             "interrupted": false,
         });
-        assert_eq!(serde_json::to_value(Report::new(broker(), &workload, &tally(), false)).unwrap(), expected);
+        assert_eq!(
+            serde_json::to_value(Report::new(broker(), &workload, &tally(), phases(), false)).unwrap(),
+            expected
+        );
     }
 }

@@ -6,13 +6,15 @@ use std::time::{Duration, SystemTime};
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::body::RunId;
 use super::client::Uri;
+use super::exchange;
 use super::lane::Lane;
 use super::options::Options;
-use super::queues::{self, Queue};
-use super::report::{Report, status_line};
+use super::queues::{self, Declared};
+use super::report::{Phases, Report, status_line};
 use super::tally::{Clock, Tally};
 use super::worker::Worker;
 use super::workload::Workload;
@@ -20,53 +22,74 @@ use crate::hdr_log::HdrLog;
 use crate::interrupt::stop_on_signal;
 use crate::output::Output;
 use crate::progress::Progress;
+use crate::span::Span;
 
 /// How many intervals a worker may run ahead of a stuck terminal before it has to wait.
 const MAX_WAITING_TALLIES: usize = 64;
 
 pub fn run(options: &Options) -> Result<()> {
-    let uri = options.uri.parse().context("--uri")?;
-    let workload = Workload::new(options, RunId::new(rand::random()))?;
+    let ca_file = options.ca_file.as_deref();
+    let uri = options.uri.parse_trusting(ca_file).context("--uri")?;
+    let consumer_uri = options.consumer_uri.as_ref().map(|uri| uri.parse_trusting(ca_file));
+    let consumer_uri = consumer_uri.transpose().context("--consumer-uri")?;
+    let workload = Workload::new(options, RunId::new(options.run_id.unwrap_or_else(rand::random)))?;
     let stop = stop_on_signal()?;
+    // If this fails, only a run that needs the files will, and that says so.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-    let mut queues = Vec::new();
-    let outcome = measure(&uri, &workload, &options.output, &mut queues, &stop);
+    let mut declared = Declared::default();
+    let uris = [&uri, consumer_uri.as_ref().unwrap_or(&uri)];
+    let outcome = measure(uris, &workload, &options.output, &mut declared, &stop);
     let names = format!("`{}-*`", workload.queue_prefix);
     if options.keep_queues {
-        if queues.iter().any(|queue| queue.created) {
+        if declared.created_any() {
             options.output.progress().note(&format!("kept the queues {names}"));
         }
-    } else if let Err(error) = queues::delete_created(&uri, &workload, &queues) {
+    } else if let Err(error) = queues::delete_created(&uri, &workload, &declared) {
         options.output.progress().note(&format!("warning: could not delete the queues {names}: {error:#}"));
     }
     outcome
 }
 
-fn measure(uri: &Uri, workload: &Workload, output: &Output, queues: &mut Vec<Queue>, stop: &AtomicBool) -> Result<()> {
+fn measure(
+    [uri, consumer_uri]: [&Uri; 2],
+    workload: &Workload,
+    output: &Output,
+    declared: &mut Declared,
+    stop: &AtomicBool,
+) -> Result<()> {
     let stopped = || stop.load(Ordering::Relaxed);
     let hdr_log = output.create_hdr_log()?;
-    let broker = queues::declare(uri, workload, queues, stopped)?;
+    let broker = queues::declare(uri, workload, declared, stopped)?;
+    let queues = &declared.queues;
+    let bind = workload.exchange.map(|_| Span::of(|| exchange::bind(uri, workload, queues, stopped)));
+    let bind = bind.transpose().context("binding the queues")?.map(|((), span)| span);
 
     let mut lanes: Vec<_> = (0..workload.threads).map(|_| Vec::new()).collect();
-    for queue in queues.iter() {
-        ensure!(!stopped(), "interrupted");
-        lanes[usize::from(queue.number % workload.threads)].push(Lane::open(uri, workload, queue)?);
-    }
+    let ((), connect) = Span::of(|| {
+        for (queues, thread) in queues.chunks(workload.queues_per_lane().into()).zip((0..lanes.len()).cycle()) {
+            ensure!(!stopped(), "interrupted");
+            lanes[thread].push(Lane::open(uri, consumer_uri, workload, queues)?);
+        }
+        Ok(())
+    })?;
     let workers = lanes.into_iter().map(Worker::new).collect::<Result<_>>()?;
 
-    let total = drive(workers, stop, |tallies| follow(tallies, workload, output.progress(), hdr_log))?;
+    let (total, load) =
+        drive(workers, stop, |tallies| Span::of(|| follow(tallies, workload, output.progress(), hdr_log)))?;
     let interrupted = stopped();
-    output.print(&Report::new(broker, workload, &total, interrupted))?;
+    output.print(&Report::new(broker, workload, &total, Phases { bind, connect, load }, interrupted))?;
     ensure!(!interrupted, "interrupted");
     Ok(())
 }
 
 /// Runs each worker on a thread, and `follow` on this one. A failure of any stops them all.
-fn drive(
+fn drive<T>(
     workers: Vec<Worker>,
     stop: &AtomicBool,
-    follow: impl FnOnce(Vec<Receiver<Tally>>) -> Result<Tally>,
-) -> Result<Tally> {
+    follow: impl FnOnce(Vec<Receiver<Tally>>) -> Result<T>,
+) -> Result<T> {
     let stop_all = |_: &anyhow::Error| stop.store(true, Ordering::Relaxed);
     let clock = Clock::start();
     thread::scope(|scope| {

@@ -22,8 +22,9 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(workload: &Workload, queue: u16, publisher: u16) -> Self {
-        let publishers = u64::from(workload.queues) * u64::from(workload.publishers_per_queue);
-        let place = u64::from(publisher) * u64::from(workload.queues) + u64::from(queue);
+        let lanes = u64::from(workload.queues / workload.queues_per_lane());
+        let publishers = lanes * u64::from(workload.publishers_per_queue);
+        let place = u64::from(publisher) * lanes + u64::from(queue);
         let due_by_deadline = workload.rate_per_second.map_or(u64::MAX, |rate| {
             (u128::from(workload.deadline_ns()) * u128::from(rate)).div_ceil(SECOND_NS) as u64
         });

@@ -19,6 +19,8 @@ const ALARM: Token = Token(usize::MAX);
 
 pub struct Worker<'a> {
     lanes: Vec<Lane<'a>>,
+    /// When each lane needs its next turn. Passing over the others keeps thousands of quiet connections cheap.
+    turns_ns: Vec<u64>,
     /// For each token, the lane and the connection within it.
     places: Vec<(usize, usize)>,
     poll: Poll,
@@ -37,7 +39,14 @@ impl<'a> Worker<'a> {
             }
         }
         let alarm = Alarm::new(poll.registry(), ALARM)?;
-        Ok(Self { lanes, events: Events::with_capacity(places.len() + 1), places, poll, alarm })
+        Ok(Self {
+            turns_ns: vec![0; lanes.len()],
+            lanes,
+            events: Events::with_capacity(places.len() + 1),
+            places,
+            poll,
+            alarm,
+        })
     }
 
     /// Runs until its lanes are done or `stop` is set. Sends a tally for each interval, the last one cut short.
@@ -49,14 +58,18 @@ impl<'a> Worker<'a> {
             if now_ns >= next_tick_ns {
                 next_tick_ns = (now_ns + 1).next_multiple_of(TICK_NS);
                 self.lanes.iter_mut().try_for_each(|lane| lane.tick(now_ns, &mut tally))?;
+                self.turns_ns.fill(0);
             }
             while now_ns >= interval_end_ns {
                 tallies.send(Tally { end_ns: interval_end_ns, ..std::mem::take(&mut tally) })?;
                 interval_end_ns += INTERVAL_NS;
             }
             let mut next_turn_ns = u64::MAX;
-            for lane in &mut self.lanes {
-                next_turn_ns = next_turn_ns.min(lane.turn(clock, &mut tally)?);
+            for (lane, turn_ns) in self.lanes.iter_mut().zip(&mut self.turns_ns) {
+                if *turn_ns <= now_ns {
+                    *turn_ns = lane.turn(clock, &mut tally)?;
+                }
+                next_turn_ns = next_turn_ns.min(*turn_ns);
             }
             if stop.load(Ordering::Relaxed) || self.lanes.iter().all(Lane::is_done) {
                 break;
@@ -83,6 +96,7 @@ impl<'a> Worker<'a> {
         for event in self.events.iter().filter(|event| event.token() != ALARM) {
             let (lane, index) = self.places[event.token().0];
             self.lanes[lane].connection(index).notice(event);
+            self.turns_ns[lane] = 0;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::body::{RunId, STAMP_BYTES};
+use super::exchange::MAX_BINDINGS;
 use super::options::Options;
 
 const MAX_BODY_BYTES: u64 = 512 << 20;
@@ -30,16 +31,35 @@ impl QueueType {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ExchangeType {
+    Fanout,
+    Topic,
+}
+
+impl ExchangeType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+        }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Workload {
     pub queue_type: QueueType,
     pub queues: u16,
     pub queue_prefix: String,
+    pub exchange: Option<ExchangeType>,
+    pub bindings: Option<u32>,
     pub publishers_per_queue: u16,
     pub consumers_per_queue: u16,
     pub body_bytes: usize,
     pub persistent: bool,
     pub confirm_window: u32,
+    pub max_backlog: Option<u64>,
     pub prefetch: u16,
     pub ack_every: u16,
     pub rate_per_second: Option<u64>,
@@ -50,6 +70,9 @@ pub struct Workload {
     pub stall_timeout: Duration,
     #[serde(skip)]
     pub run: RunId,
+    /// Whether messages with its id and size may come: its own, or those of the fill that it drains.
+    #[serde(skip)]
+    pub checks_messages: bool,
 }
 
 impl Workload {
@@ -57,6 +80,8 @@ impl Workload {
         let &Options { queue_type, queues, publishers, consumers, body_bytes, prefetch, messages, .. } = options;
         let ack_every = options.ack_every.unwrap_or(if prefetch == 0 { 100 } else { (prefetch / 2).clamp(1, 100) });
         let queue_prefix = options.queue_prefix.clone().unwrap_or_else(|| format!("leveret-bench-{run}"));
+        let bindings = options.exchange.map(|_| options.bindings.unwrap_or(queues.into()));
+        let fans_out = options.exchange == Some(ExchangeType::Fanout);
         let endless = publishers > 0 && messages.is_none();
 
         ensure!(publishers > 0 || consumers > 0, "--publishers and --consumers cannot both be 0");
@@ -67,7 +92,16 @@ impl Workload {
         if queue_type == QueueType::Stream && consumers > 0 {
             ensure!(prefetch > 0 && ack_every > 0, "a stream's consumers need --prefetch and --ack-every above 0");
         }
+        ensure!(consumers > 0 || options.max_backlog.is_none(), "--max-backlog cannot go with --consumers 0");
+        if let Some(bindings) = options.bindings {
+            ensure!(options.exchange == Some(ExchangeType::Topic), "--bindings needs --exchange topic");
+            ensure!(
+                (queues.into()..=MAX_BINDINGS).contains(&bindings),
+                "--bindings must be from --queues to {MAX_BINDINGS}"
+            );
+        }
         if publishers == 0 {
+            ensure!(options.exchange.is_none(), "--exchange is for publishers, so it cannot go with --publishers 0");
             ensure!(options.queue_prefix.is_some(), "--publishers 0 drains existing queues: give their --queue-prefix");
             ensure!(options.rate.is_none(), "--rate paces publishers, so it cannot go with --publishers 0");
             ensure!(
@@ -80,19 +114,23 @@ impl Workload {
             queue_type,
             queues,
             queue_prefix,
+            exchange: options.exchange,
+            bindings,
             publishers_per_queue: publishers,
             consumers_per_queue: consumers,
             body_bytes: body_bytes as usize,
             persistent: !options.transient,
             confirm_window: options.confirm_window,
+            max_backlog: options.max_backlog,
             prefetch,
             ack_every,
             rate_per_second: options.rate,
             duration_seconds: options.duration.or(endless.then_some(DEFAULT_DURATION)).map(|time| time.as_secs_f64()),
             messages,
-            threads: options.threads.min(queues),
+            threads: if fans_out { 1 } else { options.threads.min(queues) },
             stall_timeout: options.stall_timeout,
             run,
+            checks_messages: publishers > 0 || options.run_id.is_some(),
         })
     }
 
@@ -106,6 +144,15 @@ impl Workload {
 
     pub fn consumes(&self) -> bool {
         self.consumers_per_queue > 0
+    }
+
+    pub fn fans_out(&self) -> bool {
+        self.exchange == Some(ExchangeType::Fanout)
+    }
+
+    /// How many queues each message reaches.
+    pub fn queues_per_lane(&self) -> u16 {
+        if self.fans_out() { self.queues } else { 1 }
     }
 
     pub fn is_stream(&self) -> bool {
@@ -162,6 +209,11 @@ mod tests {
             ("--size 15", "--size"),
             ("--publishers 0 --consumers 0", "--consumers"),
             ("--publishers 0", "--queue-prefix"),
+            ("--publishers 0 --queue-prefix q --exchange fanout", "--exchange"),
+            ("--exchange fanout --bindings 5", "--exchange topic"),
+            ("--exchange topic --queues 6 --bindings 5", "--bindings"),
+            ("--exchange topic --bindings 1000001", "--bindings"),
+            ("--consumers 0 --max-backlog 5", "--max-backlog"),
             ("--queues 300 --publishers 300", "--queues"),
             ("--prefetch 10 --ack-every 11", "--ack-every"),
             ("--queue-type stream --prefetch 0", "--prefetch"),

@@ -33,6 +33,10 @@ pub struct Options {
     #[arg(long)]
     pub(super) raft: bool,
 
+    /// Measure only the raw disk, with the writes that the cases would make
+    #[arg(long, conflicts_with = "raft")]
+    pub(super) raw_only: bool,
+
     /// The longest that each measurement takes
     #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = parse_duration)]
     pub(super) duration: Duration,

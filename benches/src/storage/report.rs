@@ -117,6 +117,10 @@ fn cells(label: &dyn fmt::Display, measurement: &Measurement) -> impl Iterator<I
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let raw_title = "Raw disk: direct calls, one at a time, every write synced";
+        if self.cases.is_empty() {
+            return write!(out, "{raw_title}\n{}", self.raw_table());
+        }
         let logs = if self.raft { "Raft logs" } else { "unreplicated logs" };
         writeln!(out, "One shard with {logs} in {}, {:.1} s", self.directory, self.elapsed_seconds)?;
         for (title, table) in [
@@ -126,7 +130,7 @@ impl fmt::Display for Report {
                 "Read: from the disk, verified; the latencies are waits for a block",
                 self.engine_table(|case| &case.read),
             ),
-            ("Raw disk: direct calls, one at a time, every write synced", self.raw_table()),
+            (raw_title, self.raw_table()),
         ] {
             write!(out, "\n{title}\n{table}")?;
         }

@@ -32,6 +32,9 @@ pub fn run(options: &Options) -> Result<()> {
     let scratch = Scratch::create(&options.dir, needed_bytes)?;
 
     let results = on_new_shard(&mut meter, async |meter| {
+        if options.raw_only {
+            return Ok(Vec::new());
+        }
         let work = async |store: &Rc<Store>, folder: &Path| measure_engine(store, folder, &cases, options, meter).await;
         store::with_store(scratch.path(), work).await
     })?;

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.many_queues import cpu_seconds
+from benchmarks.usage import cpu_seconds
 from harness.api import Api, fetch
 from harness.cluster import channel_on
 from harness.node import Node, binary

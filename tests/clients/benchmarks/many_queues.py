@@ -1,14 +1,13 @@
 """What thousands of idle quorum queues cost, and how quickly they and some busy ones get over a node's death."""
 
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pika
 from pika.channel import Channel
 
+from benchmarks.usage import cpu_seconds
 from harness.cluster import Cluster, channel_on
 from harness.node import Node
 
@@ -18,11 +17,6 @@ SETTLE_SECONDS = 5
 IDLE_SECONDS = 120
 BUSY_INTERVAL_SECONDS = 0.02
 IDLE_SAMPLES = 200
-
-
-def cpu_seconds(node: Node) -> float:
-    user, system = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def declare(node: Node, names: list[str]) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
+from benchmarks import usage
 from harness.api import Api
 from harness.client import declare, publish
 from harness.cluster import channel_on
@@ -28,8 +29,7 @@ say = functools.partial(print, file=sys.stdout)
 
 
 def cpu_seconds(nodes: Iterable[Node]) -> float:
-    fields = [Path(f"/proc/{node.pid}/stat").read_text().rsplit(")", 1)[1].split() for node in nodes if node.pid]
-    return sum(int(it[11]) + int(it[12]) for it in fields) / os.sysconf("SC_CLK_TCK")
+    return sum(usage.cpu_seconds(node) for node in nodes if node.pid)
 
 
 def begin_load(node: Node, kind: str, seconds: int, *options: str) -> subprocess.Popen[bytes]:

@@ -1,7 +1,7 @@
 //! One socket and its buffers. It blocks while being set up and closed, and never in between.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::fmt;
+use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -14,9 +14,11 @@ use serde::Serialize;
 use super::frame::{Frame, MAX_FRAME_BYTES, OVERHEAD_BYTES};
 use super::reply::Reply;
 use super::request;
+use super::transport::Transport;
 use super::uri::Uri;
 
-const INPUT_BYTES: usize = 2 * MAX_FRAME_BYTES;
+/// The input grows to this as reads fill it, so that thousands of quiet connections take little memory.
+const MAX_INPUT_BYTES: usize = 2 * MAX_FRAME_BYTES;
 const MIN_FRAME_BYTES: usize = 4096;
 
 /// Who answered.
@@ -27,12 +29,18 @@ pub struct Broker {
     pub product: Option<String>,
 }
 
+impl fmt::Display for Broker {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} at {}, vhost {}", self.product.as_deref().unwrap_or("Broker"), self.address, self.vhost)
+    }
+}
+
 pub struct Connection {
-    socket: TcpStream,
+    transport: Transport,
     timeout: Duration,
     product: Option<String>,
     frame_bytes: usize,
-    input: Box<[u8]>,
+    input: Vec<u8>,
     parsed: usize,
     filled: usize,
     output: Vec<u8>,
@@ -49,20 +57,17 @@ pub struct Connection {
 impl Connection {
     /// Connects, logs in and opens the channel. `timeout` bounds each blocking step.
     pub fn open(uri: &Uri, timeout: Duration) -> Result<Self> {
-        let open = || Self::new(connect(&uri.address, timeout)?, timeout)?.handshake(uri);
+        let open = || Self::new(Transport::connect(&uri.address, uri.trust.as_ref(), timeout)?, timeout).handshake(uri);
         open().with_context(|| format!("cannot connect to {}", uri.address))
     }
 
-    fn new(socket: TcpStream, timeout: Duration) -> Result<Self> {
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(timeout))?;
-        socket.set_write_timeout(Some(timeout))?;
-        Ok(Self {
-            socket,
+    fn new(transport: Transport, timeout: Duration) -> Self {
+        Self {
+            transport,
             timeout,
             product: None,
             frame_bytes: MAX_FRAME_BYTES,
-            input: vec![0; INPUT_BYTES].into(),
+            input: vec![0; MIN_FRAME_BYTES],
             parsed: 0,
             filled: 0,
             output: Vec::new(),
@@ -72,7 +77,7 @@ impl Connection {
             readable: true,
             writable: true,
             hung_up: false,
-        })
+        }
     }
 
     fn handshake(mut self, uri: &Uri) -> Result<Self> {
@@ -129,17 +134,23 @@ impl Connection {
 
     /// Closes the channel first: a broker finishes a channel's work before it answers that.
     pub fn close(mut self) -> Result<()> {
-        self.socket.set_nonblocking(false)?;
+        self.transport.socket().set_nonblocking(false)?;
         self.call(request::channel_close, Reply::ChannelCloseOk)?;
         self.call(request::connection_close, Reply::ConnectionCloseOk)
     }
 
+    /// Closes in good order, and then resets the socket. Ports that linger for a minute would soon run out.
+    pub fn close_and_free_port(self) -> Result<()> {
+        socket2::SockRef::from(self.transport.socket()).set_linger(Some(Duration::ZERO))?;
+        self.close()
+    }
+
     /// Ends the blocking phase. Pass the token's events to [`Self::notice`].
     pub fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        self.socket.set_nonblocking(true)?;
+        self.transport.socket().set_nonblocking(true)?;
         (self.left_from_set_up, self.readable) = (true, true);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        Ok(registry.register(&mut SourceFd(&self.socket.as_raw_fd()), token, interest)?)
+        Ok(registry.register(&mut SourceFd(&self.transport.socket().as_raw_fd()), token, interest)?)
     }
 
     pub fn notice(&mut self, event: &Event) {
@@ -194,15 +205,18 @@ impl Connection {
 
     /// False if the call would block, or timed out.
     fn read(&mut self) -> Result<bool> {
+        if self.filled == self.input.len() {
+            self.input.resize((2 * self.filled).min(MAX_INPUT_BYTES), 0);
+        }
         self.input.copy_within(self.parsed..self.filled, 0);
         (self.parsed, self.filled) = (0, self.filled - self.parsed);
         loop {
-            match self.socket.read(&mut self.input[self.filled..]) {
+            match self.transport.read(&mut self.input[self.filled..]) {
                 Ok(0) => bail!("the broker hung up without giving a reason"),
                 Ok(bytes) => {
                     self.filled += bytes;
                     // A short read emptied the socket, which saves asking again.
-                    self.readable = self.filled == self.input.len();
+                    self.readable = self.filled == self.input.len() || !self.transport.empties_on_short_read();
                     return Ok(true);
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -217,7 +231,7 @@ impl Connection {
 
     /// False if the call would block, or timed out.
     fn write(&mut self) -> Result<bool> {
-        match self.socket.write(&self.output[self.sent..]) {
+        match self.transport.write(&self.output[self.sent..]) {
             Ok(bytes) => {
                 self.sent += bytes;
                 self.sent_in_all += bytes as u64;
@@ -243,12 +257,4 @@ impl Connection {
             }
         }
     }
-}
-
-fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
-    let mut outcome = Err(anyhow!("the host has no address"));
-    for candidate in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| Ok(TcpStream::connect_timeout(&candidate, timeout)?));
-    }
-    outcome
 }

@@ -4,6 +4,7 @@ mod connection;
 mod frame;
 mod reply;
 pub mod request;
+mod transport;
 mod uri;
 
 pub use connection::{Broker, Connection};

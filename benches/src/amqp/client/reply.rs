@@ -20,9 +20,12 @@ pub enum Reply {
     ChannelOpenOk,
     ChannelCloseOk,
     Closed(Closed),
+    ExchangeDeclareOk,
+    ExchangeDeleteOk,
     DeclareOk {
         messages: u32,
     },
+    BindOk,
     DeleteOk,
     QosOk,
     ConsumeOk,
@@ -93,10 +96,13 @@ impl Reply {
             (20, 11) => Self::ChannelOpenOk,
             (20, 40) => Self::Closed(Closed { what: "channel", code: fields.short()?, text: fields.short_text()? }),
             (20, 41) => Self::ChannelCloseOk,
+            (40, 11) => Self::ExchangeDeclareOk,
+            (40, 21) => Self::ExchangeDeleteOk,
             (50, 11) => {
                 let _queue = fields.short_bytes()?;
                 Self::DeclareOk { messages: fields.long()? }
             }
+            (50, 21) => Self::BindOk,
             (50, 41) => Self::DeleteOk,
             (60, 11) => Self::QosOk,
             (60, 21) => Self::ConsumeOk,

@@ -92,6 +92,15 @@ pub fn channel_close_ok(out: &mut Vec<u8>) {
     write_method(out, (20, 41), &[]);
 }
 
+pub fn exchange_declare(out: &mut Vec<u8>, exchange: &str, kind: &str, passive: bool) {
+    let passive_or_durable = Byte(if passive { 0b01 } else { 0b10 });
+    write_method(out, (40, 10), &[RESERVED, ShortText(exchange), ShortText(kind), passive_or_durable, Table(&[])]);
+}
+
+pub fn exchange_delete(out: &mut Vec<u8>, exchange: &str) {
+    write_method(out, (40, 20), &[RESERVED, ShortText(exchange), Byte(0)]);
+}
+
 pub fn queue_declare_passive(out: &mut Vec<u8>, queue: &str) {
     write_method(out, (50, 10), &[RESERVED, ShortText(queue), Byte(0b01), Table(&[])]);
 }
@@ -99,6 +108,14 @@ pub fn queue_declare_passive(out: &mut Vec<u8>, queue: &str) {
 pub fn queue_declare_durable(out: &mut Vec<u8>, queue: &str, queue_type: &str) {
     let arguments = [("x-queue-type", LongText(queue_type))];
     write_method(out, (50, 10), &[RESERVED, ShortText(queue), Byte(0b10), Table(&arguments)]);
+}
+
+pub fn queue_bind(out: &mut Vec<u8>, queue: &str, exchange: &str, key: &str) {
+    write_method(
+        out,
+        (50, 20),
+        &[RESERVED, ShortText(queue), ShortText(exchange), ShortText(key), Byte(0), Table(&[])],
+    );
 }
 
 pub fn queue_delete(out: &mut Vec<u8>, queue: &str) {
@@ -116,13 +133,16 @@ pub fn basic_consume(out: &mut Vec<u8>, queue: &str, no_ack: bool, stream_offset
     write_method(out, (60, 20), &fields);
 }
 
-/// A mandatory publish through the default exchange, and its content header. Body frames must follow.
-pub fn basic_publish(out: &mut Vec<u8>, queue: &str, body_bytes: u64, persistent: bool) {
+/// A mandatory publish and its content header. Body frames must follow. Returns where in `out` the key is.
+pub fn basic_publish(out: &mut Vec<u8>, exchange: &str, key: &str, body_bytes: u64, persistent: bool) -> usize {
     const HAS_DELIVERY_MODE: u16 = 1 << 12;
-    write_method(out, (60, 40), &[RESERVED, ShortText(""), ShortText(queue), Byte(1)]);
+    write_method(out, (60, 40), &[RESERVED, ShortText(exchange), ShortText(key), Byte(1)]);
+    // Only the flags and the end mark follow it.
+    let key_offset = out.len() - 2 - key.len();
     let delivery_mode = Byte(if persistent { 2 } else { 1 });
     let header = [Short(BASIC_CLASS), RESERVED, LongLong(body_bytes), Short(HAS_DELIVERY_MODE), delivery_mode];
     write_frame(out, HEADER, CHANNEL, |out| header.iter().for_each(|field| field.write(out)));
+    key_offset
 }
 
 pub fn basic_ack(out: &mut Vec<u8>, delivery_tag: u64, multiple: bool) {
@@ -140,7 +160,8 @@ mod tests {
     #[test]
     fn a_publish_is_a_method_and_a_content_header() {
         let mut wire = Vec::new();
-        basic_publish(&mut wire, "q", 16, true);
+        let key_offset = basic_publish(&mut wire, "", "q", 16, true);
+        assert_eq!(wire[key_offset], b'q');
         let method = b"\x01\0\x01\0\0\0\x0a\0\x3c\0\x28\0\0\0\x01q\x01\xCE";
         let header = b"\x02\0\x01\0\0\0\x0f\0\x3c\0\0\0\0\0\0\0\0\0\x10\x10\0\x02\xCE";
         assert_eq!(wire, [&method[..], header].concat());

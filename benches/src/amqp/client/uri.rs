@@ -1,8 +1,11 @@
 //! `amqp://user:password@host:port/vhost`. No error or `Debug` output here may quote the text it was given.
 
 use std::fmt;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::transport::Trust;
 
 /// A URI not yet parsed, because clap would print one that it rejects, password and all.
 #[derive(Clone)]
@@ -26,6 +29,8 @@ pub struct Uri {
     /// `host:port`, with an IPv6 host in brackets.
     pub address: String,
     pub vhost: String,
+    /// Only for `amqps`.
+    pub trust: Option<Trust>,
 }
 
 impl UriText {
@@ -40,16 +45,26 @@ impl UriText {
         }
     }
 
+    /// For a client without TLS.
     pub fn parse(&self) -> Result<Uri> {
+        self.parse_with(|_| bail!("amqps (TLS) is not supported; use the broker's amqp:// port"))
+    }
+
+    /// Also takes `amqps`, for a broker that the authorities in the file, or else the system's, vouch for.
+    pub fn parse_trusting(&self, ca_file: Option<&Path>) -> Result<Uri> {
+        self.parse_with(|host| Trust::new(host, ca_file))
+    }
+
+    fn parse_with(&self, trust: impl FnOnce(&str) -> Result<Trust>) -> Result<Uri> {
         let uri = leveret_links::Uri::parse(&self.0).map_err(|why| anyhow!(why))?;
-        ensure!(uri.tls.is_none(), "amqps (TLS) is not supported; use the broker's amqp:// port");
         ensure!(!self.0.contains('?'), "a query is not supported");
         let (host, port) = uri.address.context("it names no host")?;
+        let trust = uri.tls.map(|_| trust(&host)).transpose()?;
         let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let password = uri.password.unwrap_or_else(|| if uri.user.is_some() { "" } else { "guest" }.to_owned());
         let [user, vhost] =
             [(uri.user, "guest"), (uri.vhost, "/")].map(|(given, usual)| given.unwrap_or_else(|| usual.to_owned()));
-        Ok(Uri { user, password, address, vhost })
+        Ok(Uri { user, password, address, vhost, trust })
     }
 }
 

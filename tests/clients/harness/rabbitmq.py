@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +12,6 @@ from typing import Self
 from urllib.parse import quote
 
 from harness.api import Api
-from harness.client import eventually
 from harness.cluster import reserved_port
 from harness.node import REPOSITORY
 
@@ -89,11 +87,10 @@ class RabbitMQ:
         self._await(self._is_ready, "started")
 
     def kill(self) -> None:
-        """SIGKILL. Returns once its port is closed."""
+        """SIGKILL."""
         assert self._server, "the node was not started"
         _kill_group(self._server)
         self._server = None
-        eventually(lambda: not is_listening(self.port), "RabbitMQ to be gone")
 
     def __enter__(self) -> Self:
         with self._cleanup:
@@ -169,12 +166,6 @@ def cluster(home: Path, size: int, config: Mapping[str, object]) -> Iterator[lis
             node.finish_start()
         nodes[0].await_members(size)
         yield nodes
-
-
-def is_listening(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:

@@ -24,8 +24,6 @@ from benchmarks.compare.workloads import WORKLOADS, Workload
 
 SHARDS = {ONE_SHARD: 1, TWO_SHARDS: 2}
 WARM_UP_SECONDS = 1.0
-# The same at full size and at a tenth, and too small to leave memory behind that either would be spared.
-WARM_UP_SCALE = 0.01
 RAW_DISK_SECONDS = 1.0
 
 
@@ -49,12 +47,13 @@ def _measure(workload: Workload, contender: str, results: Results, folder: Path)
     seconds, scale = results.seconds, results.scale
     if contender == TENTH:
         seconds, scale = (seconds / 10, scale) if isinstance(workload.arguments, str) else (seconds, scale / 10)
+    arguments = workload.arguments_at(scale)
     is_leveret, shards = contender != RABBITMQ, SHARDS.get(contender)
     with deployed(folder, is_leveret=is_leveret, nodes=workload.nodes, tls=workload.tls, shards=shards) as deployment:
         if workload.warms_up:
             duration = min(WARM_UP_SECONDS, results.seconds)
-            generator.load(deployment, f"{workload.arguments_at(WARM_UP_SCALE)} --duration {duration:f}")
-        figures = workload.trial(deployment, workload.arguments_at(scale), seconds)
+            generator.load(deployment, f"{arguments} --duration {duration:f}")
+        figures = workload.trial(deployment, arguments, seconds)
         if contender not in results.products:
             results.products[contender] = generator.product(deployment)
         return figures

@@ -1,5 +1,7 @@
 """How one run on one broker becomes figures. A trial is given `leveret bench`'s arguments and how long to run."""
 
+import contextlib
+import socket
 import time
 from collections.abc import Callable
 
@@ -10,15 +12,16 @@ from benchmarks.compare.generator import Report, RunFailed, load
 from benchmarks.compare.recorder import Recorder, Span
 from benchmarks.compare.results import BROKER_CORES, DISK_RATE, GENERATOR_CORES, WRITTEN_PER_BYTE, Figures
 from harness.api import Api
-from harness.client import connected
+from harness.client import connected, eventually
 from harness.node import Node
-from harness.rabbitmq import is_listening
 
 Trial = Callable[[Deployment, str, float], Figures]
 KIB, MIB = 1 << 10, 1 << 20
 SETTLE_SECONDS = 2
 RESTART_SECONDS = 600
 POLL_SECONDS = 0.005
+# Has a broker load its code, and leaves it no spare memory to hide a cost in.
+GENTLE_WARM_UP = "amqp --size 16 --confirm-window 1 --messages 20"
 
 
 def throughput(deployment: Deployment, arguments: str, seconds: float) -> Figures:
@@ -38,6 +41,7 @@ def latency(deployment: Deployment, arguments: str, seconds: float) -> Figures:
 
 
 def bindings(deployment: Deployment, arguments: str, seconds: float) -> Figures:
+    load(deployment, GENTLE_WARM_UP)
     report, used = _pass_messages(deployment, arguments, seconds)
     count, phase = report["workload"]["bindings"], report["bind"]
     return _message_figures(report, used) | {
@@ -48,6 +52,7 @@ def bindings(deployment: Deployment, arguments: str, seconds: float) -> Figures:
 
 
 def connections(deployment: Deployment, arguments: str, seconds: float) -> Figures:
+    load(deployment, GENTLE_WARM_UP)
     report, used = _pass_messages(deployment, arguments, seconds)
     shape, phase = report["workload"], report["connect"]
     count = shape["queues"] * (shape["publishers_per_queue"] + shape["consumers_per_queue"])
@@ -68,8 +73,8 @@ def across_shards(deployment: Deployment, arguments: str, seconds: float) -> Fig
     with Recorder(lambda: {name: usage.socket_bytes(thread) for name, thread in shards.items()}) as written:
         report, used = _pass_messages(deployment, arguments, seconds)
     readings = [written.within(name, report["load"]) for name in shards]
-    # The last reading may have caught the goodbyes.
-    if sum(len(set(counts[:-1])) > 2 for counts in readings) != 2:
+    # The readings at the edges may have caught a handshake or a goodbye.
+    if sum(len(set(counts[1:-1])) > 1 for counts in readings) != 2:
         raise RunFailed("the publisher and the consumer were not seen on different shards")
     return _message_figures(report, used)
 
@@ -97,6 +102,8 @@ def backlog(deployment: Deployment, arguments: str, _seconds: float) -> Figures:
     time.sleep(SETTLE_SECONDS)
     full_bytes = usage.resident_bytes(node)
     node.kill()
+    # A process's sockets may outlast it by a moment.
+    eventually(lambda: not _is_listening(node.port), "the killed broker's port to close")
     began = time.monotonic()
     node.begin_start()
     restart_seconds = _first_delivery(node, "backlog-0") - began
@@ -117,7 +124,7 @@ def backlog(deployment: Deployment, arguments: str, _seconds: float) -> Figures:
 def _first_delivery(node: Broker, queue: str) -> float:
     """When it came. The message is not acknowledged, so it goes back."""
     deadline = time.monotonic() + RESTART_SECONDS
-    while not is_listening(node.port):
+    while not _is_listening(node.port):
         if not node.running or time.monotonic() > deadline:
             raise RunFailed("the broker did not start again")
         time.sleep(POLL_SECONDS)
@@ -128,6 +135,12 @@ def _first_delivery(node: Broker, queue: str) -> float:
         if method is None:
             raise RunFailed("nothing was delivered after the restart")
         return time.monotonic()
+
+
+def _is_listening(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def _recorded(deployment: Deployment, arguments: str) -> tuple[Report, Recorder]:

@@ -31,5 +31,5 @@ def judge(name: str, results: Results) -> tuple[str, list[str]]:
             if growth > MAX_GROWTH:
                 missed.append(f"{name}: {figure} grew {rounded(growth)} times from a tenth, more than {MAX_GROWTH}")
         rows.append(row)
-    lines = [f"  {label:<20}{''.join(f'{cell:>11}' for cell in cells)}".rstrip() for label, *cells in rows]
+    lines = [f"  {label:<20}{''.join(f' {cell:>10}' for cell in cells)}".rstrip() for label, *cells in rows]
     return "\n".join([f"{name}: {workload.title}", *lines]), missed

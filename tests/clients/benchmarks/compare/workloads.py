@@ -24,6 +24,7 @@ class Workload:
     write_size: str | None = None
     nodes: int = 1
     tls: bool = False
+    # Not where memory is measured.
     warms_up: bool = True
 
     def contenders(self) -> list[str]:
@@ -84,6 +85,7 @@ GROWTH = {
         AHEAD | {"bindings/s": 1},
         trials.bindings,
         (*PER_MESSAGE, "CPU µs/binding", "KiB/binding"),
+        warms_up=False,
     ),
     "quorum-1MiB": Workload(
         "Quorum queue, 1 MiB",
@@ -104,6 +106,7 @@ GROWTH = {
         {"connections/s": 1, "KiB/connection": 1, "p99 ms": 1, "CPU µs/msg": 1},
         trials.connections,
         (*PER_MESSAGE, "CPU µs/connection", "KiB/connection"),
+        warms_up=False,
     ),
     "connection-churn": _churn("Opening and closing connections", "connections"),
     "classic-churn": _churn("Declaring, using and deleting classic queues", "queues"),

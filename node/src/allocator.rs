@@ -5,7 +5,8 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Gives this thread's free memory back to the kernel. mimalloc would otherwise wait for further allocations.
-pub fn release_memory() {
+/// Unless it `is_urgent`, what was freed in the last second stays, to be used again.
+pub fn release_memory(is_urgent: bool) {
     // SAFETY: it takes no pointers and may be called at any time.
-    unsafe { libmimalloc_sys::mi_collect(false) }
+    unsafe { libmimalloc_sys::mi_collect(is_urgent) }
 }

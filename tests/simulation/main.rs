@@ -4,6 +4,8 @@ mod alarms;
 mod cluster;
 mod crashes;
 mod damage;
+mod deaf_consumers;
+mod floods;
 mod peers;
 mod upkeep;
 

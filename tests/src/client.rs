@@ -167,18 +167,14 @@ impl Client {
         body: &[u8],
         properties: Properties<'_>,
     ) -> Result<(), Ended> {
-        let mut output = Output::default();
-        let publish = Method::BasicPublish {
-            ticket: 0,
-            exchange: exchange.as_bytes(),
-            key: key.as_bytes(),
-            mandatory: false,
-            immediate: false,
-        };
-        frame::put_method(output.open(), 1, &publish);
-        frame::put_content_header(output.open(), 1, body.len(), |out| properties.encode(out));
-        frame::put_body(&mut output, 1, FRAME_MAX, body, None);
-        self.write(output.open()).await
+        self.write(&publish_frames(exchange, key, body, properties)).await
+    }
+
+    /// Sends the first half of a publish, and returns the other.
+    pub async fn begin_publish(&mut self, queue: &str, body: &[u8]) -> Result<Vec<u8>, Ended> {
+        let mut frames = publish_frames("", queue, body, Properties::default());
+        let rest = frames.split_off(frames.len() / 2);
+        self.write(&frames).await.map(|()| rest)
     }
 
     pub async fn delete(&mut self, queue: &str) -> Result<(), Ended> {
@@ -259,11 +255,26 @@ impl Client {
         self.write(&bytes).await
     }
 
-    async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Ended> {
+    pub async fn write(&mut self, mut bytes: &[u8]) -> Result<(), Ended> {
         while !bytes.is_empty() {
             let written = poll_fn(|cx| self.socket.poll_write(cx, &[IoSlice::new(bytes)])).await;
             bytes = &bytes[written.map_err(|_| Ended::HungUp)?..];
         }
         Ok(())
     }
+}
+
+fn publish_frames(exchange: &str, key: &str, body: &[u8], properties: Properties<'_>) -> Vec<u8> {
+    let mut output = Output::default();
+    let publish = Method::BasicPublish {
+        ticket: 0,
+        exchange: exchange.as_bytes(),
+        key: key.as_bytes(),
+        mandatory: false,
+        immediate: false,
+    };
+    frame::put_method(output.open(), 1, &publish);
+    frame::put_content_header(output.open(), 1, body.len(), |out| properties.encode(out));
+    frame::put_body(&mut output, 1, FRAME_MAX, body, None);
+    std::mem::take(output.open())
 }

@@ -33,7 +33,7 @@ pub fn settings() -> Settings {
         stream_cache_bytes: None,
         memory_limit_bytes: 512 << 10,
         disk_free_limit_bytes: 0,
-        release_memory: || {},
+        release_memory: |_| {},
     }
 }
 

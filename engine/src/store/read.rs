@@ -24,7 +24,8 @@ const MAX_GAP_BYTES: u32 = 128 << 10;
 /// Each log has at most one load here, so none can crowd out the others.
 #[derive(Default)]
 pub struct Queue {
-    waiting: VecDeque<(Rc<LogCore>, u64)>,
+    /// With whether the owner waits for it, or it only reads ahead.
+    waiting: VecDeque<(Rc<LogCore>, u64, bool)>,
     readers: usize,
 }
 
@@ -76,7 +77,7 @@ impl Store {
         };
         let needs_no_load = |from: &u64| self.cache.borrow().holds(log.id, *from) || log.data.borrow().lacks(*from);
         if let Some(from) = to_load.filter(|from| !needs_no_load(from)) {
-            self.load(log, from);
+            self.load(log, from, block.is_none());
         }
         block
     }
@@ -85,12 +86,12 @@ impl Store {
         self.cache.borrow().crc_of(log, block)
     }
 
-    fn load(self: &Rc<Self>, log: &Rc<LogCore>, from: u64) {
+    fn load(self: &Rc<Self>, log: &Rc<LogCore>, from: u64, is_awaited: bool) {
         if std::mem::replace(&mut log.data.borrow_mut().is_loading, true) {
             return;
         }
         let mut reads = self.reads.borrow_mut();
-        reads.waiting.push_back((log.clone(), from));
+        reads.waiting.push_back((log.clone(), from, is_awaited));
         if reads.readers < CONCURRENT_READS {
             reads.readers += 1;
             seam::spawn(self.clone().serve_loads());
@@ -99,9 +100,9 @@ impl Store {
 
     async fn serve_loads(self: Rc<Self>) {
         let next = || self.reads.borrow_mut().waiting.pop_front();
-        while let Some((log, from)) = next() {
+        while let Some((log, from, is_awaited)) = next() {
             match self.read_from(&log, from).await {
-                Ok(blocks) => self.cache_loaded(&log, from, blocks),
+                Ok(blocks) => self.cache_loaded(&log, from, is_awaited, blocks),
                 Err(error @ StoreError::File { .. }) => return self.fail(error),
                 Err(error) => {
                     tracing::error!("{error}; will try again");
@@ -114,11 +115,11 @@ impl Store {
         self.reads.borrow_mut().readers -= 1;
     }
 
-    fn cache_loaded(&self, log: &LogCore, from: u64, mut blocks: Vec<Block>) {
+    fn cache_loaded(&self, log: &LogCore, from: u64, is_awaited: bool, mut blocks: Vec<Block>) {
         let (mut cache, mut data) = (self.cache.borrow_mut(), log.data.borrow_mut());
         blocks.retain(|block| block.header.numbers().end > from && data.needs_any(block.header.numbers()));
         // Kept apart, so that the owner gets what it asked for however quickly the cache turns over.
-        data.just_loaded = blocks.first().cloned();
+        data.just_loaded = blocks.first().filter(|_| is_awaited).cloned();
         let mut read_ahead = blocks.last().map(|block| block.header.numbers().end);
         cache.trim();
         blocks.into_iter().for_each(|block| cache.offer(log.id, block, read_ahead.take()));

@@ -14,6 +14,9 @@ use super::lock::retry_while_busy;
 use super::ring::{Direction, Ring};
 use crate::seam::{Doorbell, Listener, Socket};
 
+/// The kernel would take megabytes for a client that does not read, and cgroup v2 charges them to the node.
+const MAX_UNSENT_BYTES: u32 = 64 << 10;
+
 /// Set on a listener; its connections inherit them.
 #[derive(Clone, Copy, Debug)]
 pub struct SocketOptions {
@@ -33,6 +36,7 @@ pub fn listen(address: SocketAddr, options: SocketOptions) -> io::Result<(Box<dy
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(options.nodelay)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
     socket.set_keepalive(options.keepalive)?;
     options.send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
     options.receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;

@@ -36,7 +36,7 @@ impl Session {
 
     /// Whether it may yet send a queue anything.
     pub fn has_channels_at_work(&self) -> bool {
-        self.is_open() || self.dialect.headcount().channels > 0
+        self.is_open() || self.dialect.headcount().channels > 0 || !self.trunk.outgoing.is_empty()
     }
 
     pub fn has_token(&self) -> bool {

@@ -11,6 +11,7 @@ use leveret_broker::queue::{ChannelId, Notice};
 
 use crate::dialect::{Dialect, Stop};
 use crate::heartbeat::Beat;
+use crate::load::Probation;
 use crate::trunk::{CLOSE_TIMEOUT, Phase, Trunk};
 use crate::{Arrival, Context, Outgoing, Output, Settings, amqp091};
 
@@ -22,6 +23,7 @@ pub struct Session {
     pub(crate) unread: Vec<u8>,
     pub(crate) stop: Stop,
     pub(crate) has_input_ended: bool,
+    pub(crate) probation: Option<Probation>,
     has_timed_out: bool,
 }
 
@@ -38,11 +40,22 @@ impl Session {
 
     pub(crate) fn speaking(dialect: Box<dyn Dialect>, trunk: Trunk) -> Self {
         let (unread, stop) = (Vec::new(), Stop::Needs(1));
-        Self { trunk, dialect, awaits_header: false, unread, stop, has_input_ended: false, has_timed_out: false }
+        Self {
+            trunk,
+            dialect,
+            awaits_header: false,
+            unread,
+            stop,
+            has_input_ended: false,
+            probation: None,
+            has_timed_out: false,
+        }
     }
 
+    /// Some may stay until publishes have been stored.
     pub fn outgoing(&mut self) -> impl Iterator<Item = Outgoing> {
-        self.trunk.outgoing.drain(..)
+        let count = if self.has_timed_out { self.trunk.outgoing.len() } else { self.trunk.outgoing_due() };
+        self.trunk.outgoing.drain(..count)
     }
 
     pub fn output(&self) -> &Output {
@@ -52,6 +65,7 @@ impl Session {
     /// The socket has taken this much of the output.
     pub fn wrote(&mut self, bytes: usize) {
         self.trunk.output.advance(bytes);
+        self.count_progress(bytes);
         if let Some(heartbeat) = &mut self.trunk.heartbeat {
             heartbeat.has_sent = true;
             // While we do not read, its taking our output is the only sign of life that a client can give.
@@ -76,7 +90,8 @@ impl Session {
 
     /// The socket may be dropped.
     pub fn is_finished(&self) -> bool {
-        self.has_timed_out || self.has_ended() && self.has_input_ended && self.trunk.output.is_empty()
+        let has_said_all = self.trunk.output.is_empty() && self.trunk.outgoing.is_empty();
+        self.has_timed_out || self.has_ended() && self.has_input_ended && has_said_all
     }
 
     /// Whatever is unsent is given up.
@@ -105,8 +120,7 @@ impl Session {
         if trunk.next_timeout.take_if(|timeout| *timeout <= cx.now).is_some() {
             self.dialect.enforce_timeouts(trunk, cx);
         }
-        // Silence is excused while the node is what keeps the socket unread.
-        let is_excused = self.stop == Stop::Blocked || trunk.waits_for_node() && trunk.has_room_to_reply();
+        let (is_excused, trunk) = (self.waits_for_node(), &mut self.trunk);
         let Some(heartbeat) = trunk.heartbeat.as_mut().filter(|heartbeat| heartbeat.next_tick <= cx.now) else {
             return;
         };
@@ -142,12 +156,18 @@ impl Session {
             Phase::Running => self.dialect.fail(&Code::ConnectionForced.because(reason), &mut self.trunk, cx),
             _ => self.trunk.deadline = self.trunk.deadline.into_iter().chain([cx.now + CLOSE_TIMEOUT]).min(),
         }
+        if self.has_ended() {
+            (self.unread, self.stop) = (Vec::new(), Stop::Needs(1));
+        }
     }
 
     pub fn notify(&mut self, to: ChannelId, notice: Notice, cx: &Context<'_>) {
         if let Notice::Stored(receipt) | Notice::Full(receipt, _) | Notice::NotStored(receipt) = &notice {
             self.trunk.unstored_bytes -= receipt.bytes;
             self.dialect.room_freed();
+        }
+        if let Notice::Demand(_) = notice {
+            return self.others_wait(cx);
         }
         self.dialect.notify(to, notice, &mut self.trunk, cx);
     }

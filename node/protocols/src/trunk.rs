@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use leveret_broker::access::{Principal, Seat};
 use leveret_broker::metadata::{Command, QueueId, Vhost};
-use leveret_broker::queue::ChannelId;
+use leveret_broker::queue::{ChannelId, Request};
 use leveret_broker::{Code, Name, Refusal};
 
 use crate::heartbeat::Heartbeat;
@@ -16,6 +16,8 @@ use crate::{Arrival, Context, Happening, Outgoing, Output, ReplyAddress, Setting
 
 /// Published bytes that the queues have not stored yet. Past this, the socket is not read.
 const PUBLISH_CREDIT_BYTES: usize = 4 << 20;
+/// Each queue's log copies a message, so the copies of a large one go to their queues this much at a time.
+const MAX_SENT_BYTES: usize = 16 << 20;
 /// Frames held for channels that wait for an answer.
 const MAX_DEFERRED_BYTES: usize = 1 << 20;
 /// Output other than deliveries, which their consumers' windows bound, that the client has not read.
@@ -134,6 +136,27 @@ impl Trunk {
 
     pub fn happened(&mut self, happening: Happening) {
         self.outgoing.push(Outgoing::Happened(happening));
+    }
+
+    /// How much of `outgoing` may leave now. The rest keeps its order.
+    pub fn outgoing_due(&self) -> usize {
+        if self.unstored_bytes <= MAX_SENT_BYTES {
+            return self.outgoing.len();
+        }
+        let credit_of = |outgoing: &Outgoing| match outgoing {
+            Outgoing::Queue {
+                request: Request::Publish { receipt, .. } | Request::PublishOnce { receipt, .. },
+                ..
+            }
+            | Outgoing::Reply { receipt, .. } => receipt.bytes,
+            _ => 0,
+        };
+        let mut sent_bytes = self.unstored_bytes.saturating_sub(self.outgoing.iter().map(credit_of).sum());
+        let is_due = |bytes: &usize| {
+            sent_bytes += bytes;
+            *bytes == 0 || sent_bytes - bytes < MAX_SENT_BYTES
+        };
+        self.outgoing.iter().map(credit_of).take_while(is_due).count()
     }
 
     pub fn vhost<'a>(&self, cx: &Context<'a>) -> Result<&'a Vhost, Refusal> {

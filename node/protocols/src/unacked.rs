@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use leveret_broker::metadata::QueueId;
-use leveret_broker::queue::{ConsumerId, DELIVERY_WINDOW_BYTES};
+use leveret_broker::queue::{ASSURED_WINDOW_BYTES, ConsumerId};
 
 /// A consumer's window is handed back in pieces at least this large, to save messages between shards.
-pub const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
+pub const WINDOW_RETURN_BYTES: usize = ASSURED_WINDOW_BYTES;
 
 /// A close waits for this many of the queues that were last settled on.
 pub const REMEMBERED_QUEUES: usize = 64;

@@ -84,6 +84,9 @@ fn share_census(shard: &Rc<Shard>, shared: &mut (Counts, Vec<u64>)) {
 }
 
 fn check(shard: &Rc<Shard>) {
+    if seam::resident_bytes() > shard.node.memory_limit_bytes.load(Ordering::Relaxed) {
+        (shard.node.settings.release_memory)(true);
+    }
     shard.alarms.stream_cache.follow_memory(shard);
     let (own, alarms) = (measure(&shard.node), &shard.alarms);
     let own_alarm = own.as_ref().map(|(alarm, _)| *alarm);

@@ -24,6 +24,7 @@ use crate::Doorway;
 use crate::alarms::Alarm;
 use crate::hosted_metadata::Asker;
 use crate::inspection::ConnectionFigures;
+use crate::intake::Account;
 use crate::node::{FIRST_SHARD, Letter, View};
 use crate::shard::Shard;
 
@@ -33,9 +34,15 @@ pub const PIECES_PER_WRITE: usize = 64;
 
 pub const SHUTDOWN: &str = "broker forced connection closure with reason 'shutdown'";
 
+const STALLED: &str = "the client has stalled, and others wait for the memory that it holds";
+const TOO_MUCH_UNFINISHED: &str =
+    "the node is low on memory, and the connection's unfinished messages hold too much of it";
+
 pub enum ToConnection {
     Notice(ChannelId, Notice),
     AlarmChanged,
+    /// Others wait for the shard's intake.
+    Review,
     Verified(Box<Result<Token, String>>),
     Close(Name),
 }
@@ -51,6 +58,9 @@ pub struct Connection {
     id: u64,
     socket: Box<dyn Socket>,
     inbox: Rc<Inbox<ToConnection>>,
+    account: Account,
+    /// The socket was not asked for input, so it will not wake the task.
+    was_held_back: bool,
     timer: Option<Sleep>,
     has_finished_writing: bool,
     /// The socket holds back some of what it has taken, and may yet send it.
@@ -62,6 +72,12 @@ pub struct Connection {
 impl Served {
     pub fn close(&self, reason: Name) {
         self.inbox.push(ToConnection::Close(reason));
+    }
+
+    pub fn review(&self) {
+        if self.connection.borrow().account.needs_review() {
+            self.inbox.push(ToConnection::Review);
+        }
     }
 }
 
@@ -109,6 +125,8 @@ async fn serve(shard: &Rc<Shard>, id: u64, socket: Box<dyn Socket>, arrival: Arr
         id,
         socket,
         inbox: inbox.clone(),
+        account: Account::new(shard.intake.clone()),
+        was_held_back: false,
         timer: None,
         has_finished_writing: false,
         has_unflushed: false,
@@ -152,6 +170,8 @@ impl Connection {
             self.session.abort(cx);
             self.forward_requests(shard, &view);
         }
+        self.account.update(self.session.load());
+        let may_read_again = self.was_held_back && !self.account.is_held_back();
         self.count_usage(shard, cx.now.as_millis() as u64);
         if self.session.is_finished() && (!self.has_unflushed || self.session.is_aborted()) {
             return Poll::Ready(());
@@ -160,8 +180,8 @@ impl Connection {
         if deadline != self.timer.as_ref().map(Sleep::deadline) {
             self.timer = deadline.map(seam::sleep_until);
         }
-        if self.timer.as_mut().is_some_and(|timer| Pin::new(timer).poll(task).is_ready()) || self.session.needs_flush()
-        {
+        let is_due = self.timer.as_mut().is_some_and(|timer| Pin::new(timer).poll(task).is_ready());
+        if is_due || may_read_again || self.session.needs_flush() {
             task.waker().wake_by_ref();
         }
         Poll::Pending
@@ -179,12 +199,21 @@ impl Connection {
             match letter {
                 ToConnection::Notice(to, notice) => self.session.notify(to, notice, cx),
                 ToConnection::AlarmChanged => {}
+                ToConnection::Review if self.account.review(self.session.waits_for_node()) => {
+                    self.session.is_open().then(|| tracing::warn!("{STALLED}"));
+                    close_reason = close_reason.or(Some(STALLED.into()));
+                }
+                ToConnection::Review => {}
                 ToConnection::Verified(verdict) => self.session.verified(*verdict, seam::wall_clock_ms(), cx),
                 ToConnection::Close(reason) => close_reason = close_reason.or(Some(reason)),
             }
         }
         self.session.flush(cx);
         self.read(shard, task, cx)?;
+        if self.would_prolong_alarm(shard) {
+            tracing::warn!("{TOO_MUCH_UNFINISHED}");
+            close_reason = close_reason.or(Some(TOO_MUCH_UNFINISHED.into()));
+        }
         close_reason.into_iter().for_each(|reason| self.session.force_close(&reason, cx));
         if self.session.deadline().is_some_and(|deadline| deadline <= cx.now) {
             self.session.tick(cx);
@@ -193,19 +222,33 @@ impl Connection {
         self.write(task)
     }
 
+    /// A blocked client cannot finish its transaction, and so would never give that memory back.
+    fn would_prolong_alarm(&self, shard: &Shard) -> bool {
+        shard.alarms.in_force.get() == Some(Alarm::Memory)
+            && self.session.load().unfinished_bytes
+                > shard.intake.limit_bytes.max(2 * shard.node.amqp.max_message_bytes)
+            && self.session.is_open()
+    }
+
     fn read(&mut self, shard: &Shard, task: &mut task::Context<'_>, cx: &Context<'_>) -> io::Result<()> {
-        let mut buffer = shard.read_buffer.borrow_mut();
-        if self.session.wants_input()
-            && let Poll::Ready(read) = self.socket.poll_read(task, &mut buffer)
+        self.account.update(self.session.load());
+        let (mut buffer, allowance) = (shard.read_buffer.borrow_mut(), self.account.allowance().min(READ_BYTES));
+        self.was_held_back = allowance == 0;
+        if self.was_held_back {
+            self.session.excuse_silence();
+        } else if self.session.wants_input()
+            && let Poll::Ready(read) = self.socket.poll_read(task, &mut buffer[..allowance])
         {
             match read? {
                 0 => self.session.input_ended(),
                 read => {
                     self.session.usage().traffic[Counter::BytesIn] += read as u64;
+                    self.account.count_moved(read);
                     self.session.receive(&buffer[..read], cx);
                 }
             }
             self.session.flush(cx);
+            self.account.has_read(self.session.load(), task.waker());
             task.waker().wake_by_ref();
         }
         Ok(())
@@ -250,6 +293,7 @@ impl Connection {
             let Poll::Ready(written) = self.socket.poll_write(task, &pieces[..count]) else { return Ok(()) };
             let written = written?;
             self.session.usage().traffic[Counter::BytesOut] += written as u64;
+            self.account.count_moved(written);
             self.session.wrote(written);
         }
         self.has_unflushed = self.socket.poll_flush(task)?.is_pending();

@@ -16,6 +16,7 @@ mod handling;
 mod hosted_metadata;
 mod hosted_queue;
 pub mod inspection;
+mod intake;
 mod lifecycle;
 mod links;
 mod mesh;

@@ -11,6 +11,9 @@ use crate::{LinkDoorway, PeerDoorway};
 /// The versions of the peer protocol that this release speaks.
 pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 
+/// Two publishers' credit. Operators may set the memory limit to nothing, to block publishers.
+const MIN_BUDGET_BYTES: u64 = 8 << 20;
+
 /// What a new data directory begins with.
 #[derive(Clone)]
 pub struct FirstStart {
@@ -159,6 +162,14 @@ pub struct Settings {
     pub memory_limit_bytes: u64,
     /// Publishers are blocked while the disk has less than this.
     pub disk_free_limit_bytes: u64,
-    /// Each shard calls this once a second, so that an allocator's spare memory cannot keep the alarm ringing.
-    pub release_memory: fn(),
+    /// Each shard calls this once a second, so that an allocator's spare memory cannot keep the alarm ringing. With
+    /// `true`, even what has only just been freed must go.
+    pub release_memory: fn(bool),
+}
+
+impl Settings {
+    /// One shard's part of one in so many `parts` of the memory limit.
+    pub(crate) fn budget_bytes(&self, parts: u64, shards: usize) -> usize {
+        (self.memory_limit_bytes / parts / shards as u64).max(MIN_BUDGET_BYTES) as usize
+    }
 }

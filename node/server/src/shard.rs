@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use leveret_broker::Name;
 use leveret_broker::metadata::{Duty, Origin, QueueId, QueueKind};
-use leveret_broker::queue::{ChannelId, Notice, Request};
+use leveret_broker::queue::{ChannelId, DeliveryBudget, Notice, Request};
 use leveret_engine::seam::Instant;
 use leveret_engine::{Store, seam};
 
@@ -18,6 +18,7 @@ use crate::events::Events;
 use crate::hosted_metadata::{MetadataDesk, ToMetadata};
 use crate::hosted_queue::{self, Hosts, ToQueue};
 use crate::inspection::Selector;
+use crate::intake::Intake;
 use crate::links::Links;
 use crate::mesh::{self, Mesh};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError, View};
@@ -36,10 +37,12 @@ pub struct Shard {
     pub mesh: Rc<Mesh>,
     pub stores: RefCell<BTreeMap<usize, Rc<Store>>>,
     pub hosts: Hosts,
+    pub delivery_budget: Rc<DeliveryBudget>,
     pub proxies: Proxies,
     pub rounds: Rounds,
     pub requesters: Requesters,
     pub connections: RefCell<BTreeMap<u64, Served>>,
+    pub intake: Rc<Intake>,
     pub callers: Callers,
     pub events: Events,
     pub links: Links,
@@ -59,6 +62,8 @@ pub struct Shard {
 impl Shard {
     pub fn new(node: Arc<Node>, index: usize) -> Rc<Self> {
         Rc::new(Self {
+            delivery_budget: DeliveryBudget::new(node.settings.budget_bytes(4, node.shards())),
+            intake: Intake::new(node.settings.budget_bytes(8, node.shards()), node.amqp.max_message_bytes),
             node,
             index,
             progress: Progress::default(),
@@ -225,7 +230,10 @@ impl Shard {
             Letter::Tidy => {
                 let view = self.view();
                 self.tally.borrow_mut().tidy(&view.metadata, view.version);
-                (self.node.settings.release_memory)();
+                (self.node.settings.release_memory)(false);
+                if self.intake.take_contention() {
+                    self.connections.borrow().values().for_each(Served::review);
+                }
             }
             Letter::Step(step) => self.progress.take(step),
         }

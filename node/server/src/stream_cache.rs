@@ -37,5 +37,5 @@ impl StreamCache {
 
 fn resize(shard: &Shard, bytes_per_store: u64) {
     shard.stores.borrow().values().for_each(|store| store.set_history_limit(bytes_per_store as usize));
-    (shard.node.settings.release_memory)();
+    (shard.node.settings.release_memory)(false);
 }

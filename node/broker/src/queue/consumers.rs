@@ -4,8 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
+use super::budget::{Share, beyond_assured};
 use super::stream::Bookmark;
-use super::{Allowance, ChannelId, ConsumerId, Consumption, DELIVERY_WINDOW_BYTES, Notice, Outbox, Parcel};
+use super::{
+    ASSURED_WINDOW_BYTES, Allowance, ChannelId, ConsumerId, Consumption, DELIVERY_WINDOW_BYTES, Notice, Outbox, Parcel,
+    Turn, Wait,
+};
 use crate::metadata::QueueKind;
 
 pub type Key = (ChannelId, ConsumerId);
@@ -32,9 +36,10 @@ impl Consumer {
     }
 
     /// How many messages it may take, and how many bytes.
-    pub fn room(&self) -> (u64, usize) {
+    pub fn room(&self, may_spend: bool) -> (u64, usize) {
         let messages = self.prefetch_room().min(self.allowance.unwrap_or(u64::MAX));
-        (messages, DELIVERY_WINDOW_BYTES.saturating_sub(self.undrained_bytes))
+        let window_bytes = if may_spend { DELIVERY_WINDOW_BYTES } else { ASSURED_WINDOW_BYTES };
+        (messages, window_bytes.saturating_sub(self.undrained_bytes))
     }
 }
 
@@ -53,6 +58,7 @@ pub struct Consumers {
     served: Vec<Key>,
     hungry: Vec<Key>,
     recalled: Vec<Key>,
+    pub share: Option<Share>,
 }
 
 impl Consumers {
@@ -73,7 +79,7 @@ impl Consumers {
     fn rooms(&self, lowest_priority: i64) -> impl Iterator<Item = (u64, usize)> {
         let waiting =
             self.lines.range(lowest_priority..).flat_map(|(_, line)| line).filter_map(|key| self.all.get(key));
-        let rooms = waiting.filter(|consumer| self.may_serve(consumer)).map(Consumer::room);
+        let rooms = waiting.filter(|consumer| self.may_serve(consumer)).map(|consumer| consumer.room(true));
         rooms.filter(|(count, bytes)| *count > 0 && *bytes > 0)
     }
 
@@ -139,7 +145,8 @@ impl Consumers {
             parcels: Vec::new(),
         };
         let key = (channel, subscription.id);
-        self.all.insert(key, consumer);
+        let replaced_bytes = self.all.insert(key, consumer).map_or(0, |replaced| replaced.undrained_bytes);
+        self.account(replaced_bytes, undrained_bytes);
         (self.unsettled, self.last_rank) = (self.unsettled + unsettled, self.last_rank.max(rank));
         self.choose_active(self.active.into_iter().chain([key]).collect());
         self.update(key, |_| {});
@@ -151,10 +158,12 @@ impl Consumers {
     pub fn remove(&mut self, channels: RangeInclusive<ChannelId>, only: Option<ConsumerId>) -> bool {
         let ids = only.map_or((ConsumerId(0), ConsumerId(u64::MAX)), |id| (id, id));
         let keys = (*channels.start(), ids.0)..=(*channels.end(), ids.1);
-        let removed: Vec<u64> =
-            self.all.extract_if(keys.clone(), |_, _| true).map(|(_, gone)| gone.unsettled).collect();
+        let removed: Vec<Consumer> = self.all.extract_if(keys.clone(), |_, _| true).map(|(_, gone)| gone).collect();
+        for gone in &removed {
+            self.unsettled -= gone.unsettled;
+            self.account(gone.undrained_bytes, 0);
+        }
         if !removed.is_empty() {
-            self.unsettled -= removed.iter().sum::<u64>();
             self.lines.values_mut().for_each(|line| line.retain(|key| !keys.contains(key)));
             self.lines.retain(|_, line| !line.is_empty());
             if self.active.take_if(|active| keys.contains(active)).is_some() {
@@ -192,7 +201,35 @@ impl Consumers {
     }
 
     pub fn drained(&mut self, key: Key, bytes: usize) {
-        self.update(key, |consumer| consumer.undrained_bytes = consumer.undrained_bytes.saturating_sub(bytes));
+        let before = self.all.get(&key).map_or(0, |consumer| consumer.undrained_bytes);
+        self.update(key, |consumer| consumer.undrained_bytes = before.saturating_sub(bytes));
+        self.account(before, before.saturating_sub(bytes));
+    }
+
+    /// Whether they may have more than their assured windows now.
+    pub fn may_spend(&self) -> bool {
+        self.share.as_ref().is_none_or(Share::may_spend)
+    }
+
+    /// One consumer's undrained bytes have changed.
+    fn account(&mut self, before: usize, after: usize) {
+        match (&mut self.share, beyond_assured(before), beyond_assured(after)) {
+            (Some(share), before, after) if before < after => share.spend(after - before),
+            (Some(share), before, after) => share.refund(before - after),
+            (None, ..) => {}
+        }
+    }
+
+    /// Ends a dispatch, in which deliveries have had to `wait`.
+    pub fn see_to_budget(&mut self, wait: Option<Wait>, turn: &mut Turn<'_>, outbox: &mut Outbox) {
+        let Some(share) = &mut self.share else { return };
+        share.take_place(wait);
+        let (should_remind, next_reminder_ms) = share.remind(wait, turn.now_ms);
+        turn.wake_at(next_reminder_ms);
+        if should_remind {
+            let holding = self.all.iter().filter(|(_, consumer)| beyond_assured(consumer.undrained_bytes) > 0);
+            outbox.extend(holding.map(|((channel, _), _)| (*channel, Notice::Demand(true))));
+        }
     }
 
     pub fn allow(&mut self, key: Key, allowance: Allowance) {
@@ -231,13 +268,15 @@ impl Consumers {
         let Some((key, consumer)) = self.front() else { return };
         let count = u64::from(parcel.messages.block.count);
         consumer.unsettled += count;
-        consumer.undrained_bytes += parcel.weight();
+        let (before, after) = (consumer.undrained_bytes, consumer.undrained_bytes + parcel.weight());
+        consumer.undrained_bytes = after;
         consumer.allowance = consumer.allowance.map(|allowance| allowance - count);
         consumer.parcels.push(parcel);
         if consumer.parcels.len() == 1 {
             self.served.push(key);
         }
         self.unsettled += count;
+        self.account(before, after);
         self.pass_turn();
     }
 
@@ -246,7 +285,7 @@ impl Consumers {
         let Some((key, consumer)) = self.front() else { return };
         (consumer.is_in_line, consumer.bookmark.is_held_up) = (false, false);
         let lacks_only_allowance =
-            consumer.allowance == Some(0) && consumer.prefetch_room() > 0 && consumer.room().1 > 0;
+            consumer.allowance == Some(0) && consumer.prefetch_room() > 0 && consumer.room(true).1 > 0;
         if lacks_only_allowance && !std::mem::replace(&mut consumer.has_asked_for_allowance, true) {
             self.hungry.push(key);
         }

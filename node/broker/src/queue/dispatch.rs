@@ -17,13 +17,15 @@ impl Queue {
         if self.is_leading() {
             self.open_era(turn.origin.random);
         }
-        match self.mode {
+        let wait = match self.mode {
             Mode::Active if self.stream.is_some() => self.dispatch_stream(turn, outbox),
             Mode::Active => self.dispatch_queue(turn, outbox),
             Mode::Frozen | Mode::Copying => {
-                self.lead.pending.after_releases.append(&mut self.lead.pending.after_letters)
+                self.lead.pending.after_releases.append(&mut self.lead.pending.after_letters);
+                None
             }
-        }
+        };
+        self.consumers.see_to_budget(wait, turn, outbox);
         let _ = self.serve_browses(turn, outbox);
         self.serve_outlines(turn.origin.node, outbox);
         self.serve_taps(turn, outbox);
@@ -42,7 +44,9 @@ impl Queue {
         }
     }
 
-    fn dispatch_queue(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
+    /// Returns what its consumers have to wait for.
+    fn dispatch_queue(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Option<Wait> {
+        let mut wait = None;
         if self.phase == Phase::Serving {
             let _ = self.release_due(turn.rested());
             let _ = self.back_off(turn.rested());
@@ -51,7 +55,10 @@ impl Queue {
             let _ = self.collect_dead(turn.rested());
         }
         if self.phase == Phase::Serving {
-            let is_tidy = self.serve(turn, outbox).is_ok();
+            let served = self.serve_gets(turn.rested(), outbox).and_then(|()| self.serve_consumers(turn));
+            self.consumers.send(served.is_ok(), outbox);
+            wait = served.err();
+            let is_tidy = self.tidy(served, turn, outbox).is_ok();
             let _ = self.collect_dead(turn.rested());
             self.forward(turn);
             let _ = self.merge_delayed(turn);
@@ -62,11 +69,10 @@ impl Queue {
             self.forward(turn);
         }
         self.see_letters_off(turn);
+        wait
     }
 
-    fn serve(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
-        let served = self.serve_gets(turn.rested(), outbox).and_then(|()| self.serve_consumers(turn));
-        self.consumers.send(served.is_ok(), outbox);
+    fn tidy(&mut self, served: Result<(), Wait>, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Result<(), Wait> {
         // New messages get one chance of a waiting consumer, however short their life or the queue.
         let awaits_horizon = served == Err(Wait::Horizon);
         let is_head_fresh = || self.lead.contents.head().is_some_and(|(_, first, _)| first >= self.lead.fresh_from);
@@ -86,7 +92,7 @@ impl Queue {
         while let Some(&channel) =
             self.lead.pending.gets.front().filter(|_| self.excess() == 0 && !self.is_being_weighed())
         {
-            let answer = match self.check_out(channel, (1, usize::MAX), turn)? {
+            let answer = match self.check_out(channel, (1, usize::MAX), true, turn)? {
                 Some(parcel) => Answer::Got { parcel, remaining: self.lead.contents.ready_count() },
                 None => Answer::Empty,
             };
@@ -102,12 +108,13 @@ impl Queue {
             consumers => (self.lead.contents.ready_count() / (consumers * DEPTH_PER_EXTRA_MESSAGE)).clamp(1, MAX_TURN),
         };
         while self.lead.contents.head().is_some()
+            && let may_spend = self.consumers.may_spend()
             && let Some(((channel, _), consumer)) = self.consumers.front()
         {
-            match consumer.room() {
+            match consumer.room(may_spend) {
                 (0, _) | (_, 0) => self.consumers.dismiss_front(),
                 (count, bytes) => {
-                    let parcel = self.check_out(channel, (count.min(share), bytes), turn)?;
+                    let parcel = self.check_out(channel, (count.min(share), bytes), may_spend, turn)?;
                     parcel.into_iter().for_each(|parcel| self.consumers.serve_front(parcel));
                 }
             }
@@ -120,9 +127,11 @@ impl Queue {
         &mut self,
         channel: ChannelId,
         room: (u64, usize),
+        may_spend: bool,
         turn: &mut Turn<'_>,
     ) -> Result<Option<Parcel>, Wait> {
         while let Some((level, first, count)) = self.lead.contents.head() {
+            self.lead.contents.lane(level).reader.require_affordable(first, may_spend, turn.shelf)?;
             if self.rescue_delayed(level, turn)? {
                 continue;
             }

@@ -59,15 +59,15 @@ impl Queue {
         let Some((first, lifetimes)) = first.and_then(|first| Some((first, self.lifetimes(first)?))) else {
             return Ok(false);
         };
-        let (fresh_from, has_readers, lane) =
-            (self.lead.fresh_from, self.has_readers(), self.lead.contents.lane(level));
+        let may_go_soon = self.has_readers() && self.consumers.may_spend();
+        let (fresh_from, lane) = (self.lead.fresh_from, self.lead.contents.lane(level));
         let deadline_ms = match lane.known_deadline.filter(|(number, _)| *number == first) {
             Some((_, deadline_ms)) => deadline_ms,
             None => lifetimes.deadlines(lane.reader.seek(first, turn.shelf)?).next().map_or(NEVER, |(_, ms)| ms),
         };
         lane.known_deadline = Some((first, deadline_ms));
         if turn.now_ms < deadline_ms {
-            if !has_readers {
+            if !may_go_soon {
                 lane.reader.drop_if_large();
             }
             turn.wake_at(Some(deadline_ms).filter(|deadline_ms| *deadline_ms != NEVER));

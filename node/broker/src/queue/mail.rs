@@ -14,6 +14,9 @@ use crate::{Name, Refusal};
 
 /// How much a consumer may be sent beyond what its socket has taken, counted as [`Parcel::weight`].
 pub const DELIVERY_WINDOW_BYTES: usize = 512 << 10;
+/// The part of that which needs no budget. A window is handed back in pieces at least this large, to save messages
+/// between shards, so with less a consumer could wait for ever.
+pub const ASSURED_WINDOW_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
 /// About what the frames around a message take.
 pub(super) const FRAMING_BYTES: usize = 64;
 
@@ -232,7 +235,8 @@ pub enum Notice {
     /// For its consumer of direct replies.
     Reply(MessageBlock),
     Answer(Answer),
-    /// Whether consumers of priority 0 or more could take more messages than are ready.
+    /// To a watcher: whether consumers of priority 0 or more could take more messages than are ready. To a consumer's
+    /// channel: others wait for the memory that its deliveries hold.
     Demand(bool),
     News,
     /// The first offset of the latest batch that the replica has.

@@ -9,6 +9,7 @@
 //! bring them to the next.
 
 mod admission;
+mod budget;
 mod chores;
 mod consumers;
 mod contents;
@@ -44,6 +45,7 @@ mod visit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,6 +55,7 @@ use crate::metadata::{QueueDefinition, QueueKind, Rules};
 use crate::traffic::{Meter, Traffic};
 use crate::{Name, Numbers, Unreadable, to_cbor};
 use admission::Unproposed;
+pub use budget::DeliveryBudget;
 use consumers::Consumers;
 use contents::Contents;
 pub use copying::Mode;
@@ -227,6 +230,11 @@ impl Queue {
             rules,
             definition,
         })
+    }
+
+    /// Before it has consumers. Without a budget only their windows bound them. `wake` must have it dispatched again, later.
+    pub fn deliver_within(&mut self, budget: Rc<DeliveryBudget>, wake: impl Fn() + 'static) {
+        self.consumers.share = Some(budget::Share::new(budget, Rc::new(wake)));
     }
 
     pub fn snapshot(&self) -> Bytes {

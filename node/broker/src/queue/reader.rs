@@ -6,15 +6,29 @@ use crate::message::{BLOCK_BYTES, Messages};
 
 /// Keeps the rest of the block that it is in, so that taking messages one by one walks the block only once.
 #[derive(Default)]
-pub struct Reader(Option<Messages>);
+pub struct Reader {
+    rest: Option<Messages>,
+    /// A message that was too large for the budget, so that it is not loaded again to find that out.
+    passed_over: Option<u64>,
+}
 
 impl Reader {
     /// The rest of the block from `number` on.
     pub fn seek(&mut self, number: u64, shelf: &dyn Shelf) -> Result<&mut Messages, Wait> {
-        let known = self.0.take().filter(|rest| rest.numbers().contains(&number));
+        let known = self.rest.take().filter(|rest| rest.numbers().contains(&number));
         let mut messages = known.or_else(|| shelf.block(number)).ok_or(Wait::Block)?;
         messages.skip_to(number);
-        Ok(self.0.insert(messages))
+        Ok(self.rest.insert(messages))
+    }
+
+    /// Unless its queue `may_spend`, a message that is larger than a block must wait, and is not kept meanwhile.
+    pub fn require_affordable(&mut self, number: u64, may_spend: bool, shelf: &dyn Shelf) -> Result<(), Wait> {
+        let is_known = self.passed_over.take() == Some(number);
+        if may_spend || !is_known && self.seek(number, shelf)?.block.bytes.len() <= BLOCK_BYTES {
+            return Ok(());
+        }
+        (self.rest, self.passed_over) = (None, Some(number));
+        Err(Wait::Budget)
     }
 
     /// Takes from `first` on, as far as its block goes and `present` has no gap.
@@ -33,7 +47,7 @@ impl Reader {
             wanted.take_while(|number| present.contains(*number)).count() as u64
         };
         let taken = rest.take_front(count, max_bytes);
-        self.0.take_if(|rest| rest.block.count == 0);
+        self.rest.take_if(|rest| rest.block.count == 0);
         Ok(taken)
     }
 
@@ -50,6 +64,6 @@ impl Reader {
 
     /// For a reader that may stand still for long, and is one of many.
     pub fn drop_if_large(&mut self) {
-        self.0.take_if(|rest| rest.block.bytes.len() > BLOCK_BYTES);
+        self.rest.take_if(|rest| rest.block.bytes.len() > BLOCK_BYTES);
     }
 }

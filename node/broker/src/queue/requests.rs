@@ -274,6 +274,7 @@ impl Queue {
     /// The queue's deletion is committed: tells everyone who waits on it.
     pub fn deleted(&mut self, outbox: &mut Outbox) {
         let pending = std::mem::take(&mut self.lead.pending);
+        self.consumers.share = None;
         outbox.extend(pending.in_flight.into_iter().flat_map(|entry| entry.notices));
         outbox.extend(pending.unproposed.into_iter().map(|publish| (publish.from, Notice::Stored(publish.receipt))));
         outbox.extend(pending.after_releases.into_iter().chain(pending.after_letters));

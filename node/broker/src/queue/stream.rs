@@ -22,7 +22,7 @@ pub struct Bookmark {
     pub next: u64,
     pub filter: Option<Box<Filter>>,
     pub reader: Reader,
-    /// It has more to read, once a block is loaded or its queue has another turn.
+    /// It has more to read, once a block is loaded or its queue has budget or another turn.
     pub is_held_up: bool,
 }
 
@@ -53,8 +53,15 @@ impl Stream {
     }
 
     /// `None` if the reader has come to the end.
-    fn read(&self, bookmark: &mut Bookmark, room: (u64, usize), turn: &mut Turn<'_>) -> Result<Option<Parcel>, Wait> {
+    fn read(
+        &self,
+        bookmark: &mut Bookmark,
+        room: (u64, usize),
+        may_spend: bool,
+        turn: &mut Turn<'_>,
+    ) -> Result<Option<Parcel>, Wait> {
         while let Some(first) = self.first_from(bookmark.next) {
+            bookmark.reader.require_affordable(first, may_spend, turn.shelf)?;
             let mut count = room.0;
             if let Some(filter) = &bookmark.filter {
                 turn.require_strength()?;
@@ -126,34 +133,38 @@ impl Queue {
         }
     }
 
-    pub(super) fn dispatch_stream(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) {
+    /// Returns what its readers have to wait for: the budget, if any of them does.
+    pub(super) fn dispatch_stream(&mut self, turn: &mut Turn<'_>, outbox: &mut Outbox) -> Option<Wait> {
         if self.phase == Phase::Serving {
             self.retain(turn);
             self.lead.pending.teams.appoint(outbox);
         }
-        let Some(stream) = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))
-        else {
-            return;
-        };
+        let stream = self.stream.as_ref().filter(|_| matches!(self.phase, Phase::Serving | Phase::Following))?;
         while let Some(search) = self.lead.pending.searches.front_mut()
             && let Ok(offset) = stream.narrow(search, turn)
         {
             outbox.push((search.channel, Notice::Answer(Answer::Located(offset))));
             self.lead.pending.searches.pop_front();
         }
-        let mut passed = 0;
+        let (mut passed, mut wait) = (0, None);
         while passed < self.consumers.in_line()
+            && let may_spend = self.consumers.may_spend()
             && let Some((_, consumer)) = self.consumers.front()
         {
-            let parcel = match consumer.room() {
+            let parcel = match consumer.room(may_spend) {
                 (0, _) | (_, 0) if stream.first_from(consumer.bookmark.next).is_some() => {
+                    if !may_spend {
+                        // It may stand still for long, and be one of many.
+                        consumer.bookmark.reader = Reader::default();
+                    }
                     self.consumers.dismiss_front();
                     continue;
                 }
                 (count, bytes) => {
                     let room = (count, if consumer.reads_chunks { usize::MAX } else { bytes });
-                    let read = stream.read(&mut consumer.bookmark, room, turn);
+                    let read = stream.read(&mut consumer.bookmark, room, may_spend, turn);
                     consumer.bookmark.is_held_up = read.is_err();
+                    wait = wait.filter(|wait| *wait == Wait::Budget).or(read.as_ref().err().copied()).or(wait);
                     read.ok().flatten()
                 }
             };
@@ -167,6 +178,7 @@ impl Queue {
         self.consumers.pass_turn();
         self.consumers.tell_last_batch(self.last_batch.start, outbox);
         self.consumers.send(true, outbox);
+        wait
     }
 
     /// Counts the next entry's messages into the last extent, or begins a new one with them.

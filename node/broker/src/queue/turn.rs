@@ -22,6 +22,7 @@ pub trait Shelf {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
     Block,
+    Budget,
     Horizon,
     NextTurn,
 }

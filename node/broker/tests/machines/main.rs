@@ -2,6 +2,7 @@
 
 mod access;
 mod amqp10;
+mod budget;
 mod codecs;
 mod copies;
 mod features;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use leveret_broker::message::Message;
 use leveret_broker::message::amqp10::{Datum, Sections, property};
+use leveret_broker::message::{BLOCK_BYTES, Message};
 use leveret_broker::queue::{ChannelId, Notice};
 use leveret_broker::traffic::{Counter, Traffic};
 use leveret_broker::{Code, Name, Resource};
@@ -163,6 +163,10 @@ impl Inbound {
         let Delivery { id, is_settled, message: Some(message) } = delivery else { return Ok(()) };
         let outcome =
             self.publish(message, u64::from(*id) + u64::from(*is_settled) * PRESETTLED, from, traffic, trunk, cx);
+        // A large one that has reached no queue must not stay behind, where nothing counts it.
+        if self.item.len() > BLOCK_BYTES {
+            self.item = Vec::new();
+        }
         let mut answer = |outcome, fault: Option<&Fault>| {
             (!is_settled).then(|| put_disposition(trunk.output.open(), from.number, (*id, *id), outcome, fault));
         };

@@ -7,8 +7,7 @@ use bytes::{BufMut, Bytes};
 use leveret_broker::access::Permission;
 use leveret_broker::metadata::QueueId;
 use leveret_broker::queue::{
-    self, Answer, Candidacy, ChannelId, ConsumerId, DELIVERY_WINDOW_BYTES, Filter, Notice, Parcel, Part, Request,
-    Standing, StreamStart,
+    self, Answer, Candidacy, ChannelId, ConsumerId, Filter, Notice, Parcel, Part, Request, Standing, StreamStart,
 };
 use leveret_broker::traffic::Counter;
 use leveret_broker::{Code, Name};
@@ -20,10 +19,9 @@ use super::reply::{Status, put_frame};
 use super::requests::{check_name, permitted, status_of_failure};
 use super::{Channels, Line, SubscriptionDescription, send};
 use crate::trunk::Trunk;
+use crate::unacked::WINDOW_RETURN_BYTES;
 use crate::{ConsumerDescription, Context, Happening};
 
-/// A window is handed back in pieces at least this large, to save messages between shards.
-const WINDOW_RETURN_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
 const MAX_PROPERTIES_BYTES: usize = 128 << 10;
 /// For the answer to a consumer update, since the rest of its team may be waiting.
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(60);

@@ -140,6 +140,11 @@ impl WiredNode {
         std::mem::take(&mut self.sessions[connection as usize].1)
     }
 
+    /// In all queues together.
+    pub fn stored_count(&self) -> u64 {
+        self.queues.values().map(|queue| queue.end).sum()
+    }
+
     /// Ends the input, lifts any alarm, and checks that the session then lets go of its socket.
     pub fn hang_up(&mut self, connection: u64) {
         self.alarm = None;

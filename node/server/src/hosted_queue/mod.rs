@@ -47,6 +47,8 @@ pub enum ToQueue {
     /// From a queue that it has sent messages on to.
     Forwarded(Notice),
     PeerDown,
+    /// Its turn at the shard's delivery budget has come.
+    MayDeliver,
     /// Its policies or the site's role may have changed, which must hold before whoever changed them hears so.
     Redefined,
     /// Its placement may have changed, or its replicas may differ.
@@ -164,6 +166,8 @@ impl Host {
             is_deleted: false,
             has_asked_for_deletion: false,
         };
+        let (budget, inbox) = (host.shard.delivery_budget.clone(), host.inbox.clone());
+        host.queue.borrow_mut().deliver_within(budget, move || inbox.push(ToQueue::MayDeliver));
         host.follow();
         let mode = host.shard.view().metadata.site().role.mode();
         host.queue.borrow_mut().turn_to(mode, &LogShelf(&host.log), &mut host.outbox);
@@ -274,7 +278,7 @@ impl Host {
             }
             ToQueue::Forwarded(notice) => self.queue.borrow_mut().forwarding_answered(notice),
             ToQueue::PeerDown if self.needs_leader() => self.shard.rounds.add(&self.shard, self.home.definition.id),
-            ToQueue::PeerDown => {}
+            ToQueue::PeerDown | ToQueue::MayDeliver => {}
             ToQueue::Redefined => self.follow_rules(),
             ToQueue::HandOver(heir) => self.begin_leaving(heir),
             ToQueue::Forced => self.was_forced = true,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret_broker::message::{Message, Properties, Traits};
+use leveret_broker::message::{BLOCK_BYTES, Message, Properties, Traits};
 use leveret_broker::queue::{ChannelId, Notice};
 use leveret_broker::traffic::{Counter, Traffic};
 use leveret_broker::{Code, Refusal};
@@ -164,7 +164,9 @@ impl Publishing {
     fn complete(&mut self, from: ChannelId, trunk: &mut Trunk, cx: &Context<'_>) -> Result<(), Refusal> {
         trunk.route(&mut self.item, self.route_end, self.has_copies, cx)?;
         let Some(transaction) = &mut self.transaction else { return self.send(from, trunk) };
-        let (vhost, item, requester) = (trunk.vhost(cx)?, self.item.clone(), trunk.last_route.requester);
+        // The room of a large one must not stay behind, where nothing counts it.
+        let item = if self.item.len() > BLOCK_BYTES { std::mem::take(&mut self.item) } else { self.item.clone() };
+        let (vhost, requester) = (trunk.vhost(cx)?, trunk.last_route.requester);
         let queues = trunk.last_route.queues.iter().filter_map(|queue| vhost.queue_with_id(*queue).cloned()).collect();
         let exchange = trunk.last_route.exchange.clone();
         let message =

@@ -1,3 +1,5 @@
+//! Why a store cannot open or go on.
+
 use std::io;
 use std::path::{Path, PathBuf};
 

@@ -21,5 +21,5 @@ pub use raft::{Call, Goal, Group, GroupOptions, Peers, Reply, Role, Standing};
 pub use segment_format::layout::block::Block;
 pub use segment_format::layout::checkpoint::Label;
 pub use segment_format::layout::entry::{Entry, EntryKind, Members, Position};
-pub use segment_format::layout::{LogId, Numbers, numbers_as_bytes};
+pub use segment_format::layout::{LogId, Numbers, numbers_as_bytes, to_cbor};
 pub use store::{Store, StoreOptions};

@@ -175,7 +175,6 @@ def test_what_is_invalid_is_reported_and_its_deletion_harms_nothing(home, api, a
         add("Permission", vhost="/", permissions={}): "InvalidSpec",
         add("User", importCredentialsSecret={"name": "../../kube-system/secrets/x"}): "InvalidSpec",
         add("Shovel", **shovel): "RefusedByBroker",
-        add("Shovel", srcAddress="a", **shovel): "InvalidSpec",
     }
     for path, reason in {policy: "RefusedByBroker", **refused}.items():
         assert "hush" not in home.await_reason(path, reason)

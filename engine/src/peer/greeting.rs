@@ -14,6 +14,8 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
+use segment_format::layout::to_cbor;
+
 use super::proof::{Challenge, Nonce, Proofs, Step, Tag, random_bytes};
 use super::{Hello, MAX_SECRETS, Secret, Side};
 use crate::seam::{self, Instant, Socket};
@@ -210,9 +212,7 @@ struct Proven<'a> {
 
 impl Proven<'_> {
     async fn exchange_hellos(&mut self, own: &Hello) -> Result<Hello, GreetingError> {
-        let mut ours = Vec::new();
-        ciborium::into_writer(own, &mut ours).expect("a hello is plain data");
-        let theirs = self.exchange(Step::Hello, &ours).await?;
+        let theirs = self.exchange(Step::Hello, &to_cbor(own)).await?;
         ciborium::from_reader(&theirs[..]).map_err(|_| GreetingError::Garbage("the hello cannot be decoded"))
     }
 

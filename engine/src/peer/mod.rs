@@ -1,7 +1,7 @@
 //! Connections between nodes: [`greet`] decides who is at the other end, and a [`Wire`] then carries messages.
 //!
 //! It knows nothing of what the messages mean, and reaches the world only through the seam. Peers are authenticated
-//! when they connect; what they send afterwards is neither encrypted nor signed.
+//! when they connect; what they send afterwards is encrypted and signed only if the socket does that.
 
 mod frame;
 mod greeting;

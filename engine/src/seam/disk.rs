@@ -1,3 +1,5 @@
+//! Folders, files, and the aligned memory that direct I/O needs.
+
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;

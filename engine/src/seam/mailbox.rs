@@ -1,3 +1,5 @@
+//! The one way from any thread to a shard.
+
 use std::future::poll_fn;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};

@@ -1,3 +1,5 @@
+//! Listeners and sockets, polled for readiness.
+
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::task::{Context, Poll};

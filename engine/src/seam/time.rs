@@ -1,3 +1,5 @@
+//! A shard's monotonic clock and its timers.
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::{Add, AddAssign, Sub, SubAssign};

@@ -1,4 +1,5 @@
-//! Items that cannot be read are fetched from another replica. When there is no good copy: set the bytes aside, write a report, and let the log's owner leave a tombstone.
+//! Items that cannot be read are fetched from another replica. With no good copy, their bytes are set aside, a report
+//! is written, and the log's owner releases them.
 
 use std::ops::Range;
 use std::path::PathBuf;

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -29,11 +29,16 @@ pub enum Direction {
 }
 
 enum Slot {
-    /// `owned` is what the kernel reads or fills. It stays here if the future is dropped early.
+    /// `owned` is what the kernel reads or fills.
     Operation {
         owned: Box<dyn Any>,
         result: Option<i32>,
         waker: Option<Waker>,
+    },
+    /// An operation whose future has been dropped. The kernel may use `_owned` until it completes.
+    Abandoned {
+        _owned: Box<dyn Any>,
+        opens_file: bool,
     },
     Watch {
         descriptor: RawFd,
@@ -48,6 +53,37 @@ enum Slot {
 pub struct Ring {
     uring: RefCell<IoUring>,
     slots: RefCell<Slab<Slot>>,
+}
+
+/// Sees to an operation's slot if its future is dropped, as a leader's read is when its follower goes away.
+struct Unfinished<'a> {
+    ring: &'a Ring,
+    key: usize,
+    opens_file: bool,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        let (mut slots, opens_file) = (self.ring.slots.borrow_mut(), self.opens_file);
+        match std::mem::replace(&mut slots[self.key], Slot::Unwatched) {
+            Slot::Operation { owned, result: None, .. } => {
+                slots[self.key] = Slot::Abandoned { _owned: owned, opens_file };
+            }
+            Slot::Operation { result: Some(result), .. } => {
+                slots.remove(self.key);
+                discard(result, opens_file);
+            }
+            _ => unreachable!("the slot is an operation's"),
+        }
+    }
+}
+
+/// For the result of an operation that nobody waits for.
+fn discard(result: i32, opens_file: bool) {
+    if opens_file && result >= 0 {
+        // SAFETY: the kernel has made this descriptor for the operation, and nothing else has learnt of it.
+        drop(unsafe { OwnedFd::from_raw_fd(result) });
+    }
 }
 
 impl Ring {
@@ -90,6 +126,7 @@ impl Ring {
         let mut owned = Box::new(owned);
         let entry = describe(&mut owned);
         let key = self.slots.borrow_mut().insert(Slot::Operation { owned, result: None, waker: None });
+        let unfinished = Unfinished { ring: self, key, opens_file: entry.get_opcode() == opcode::OpenAt::CODE.into() };
         // SAFETY: the slot keeps `owned` where it is until the completion has been seen.
         unsafe { self.push(&entry.user_data(key as u64)) };
         // The disk should work while the shard's other tasks do. Whatever this leaves goes with the next turn.
@@ -103,6 +140,7 @@ impl Ring {
             _ => unreachable!("the slot is an operation's"),
         })
         .await;
+        std::mem::forget(unfinished);
         let Slot::Operation { owned, .. } = self.slots.borrow_mut().remove(key) else { unreachable!("as above") };
         let owned = owned.downcast().expect("the slot holds what was put in");
         (usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)), *owned)
@@ -183,6 +221,10 @@ impl Ring {
                 *result = Some(completion.result());
                 waker.take().into_iter().for_each(Waker::wake);
             }
+            Slot::Abandoned { opens_file, .. } => {
+                discard(completion.result(), *opens_file);
+                slots.remove(key);
+            }
             Slot::Watch { descriptor, is_ready, has_hung_up, wakers } => {
                 let events = i16::try_from(completion.result().max(0)).unwrap_or(libc::POLLERR);
                 *has_hung_up |= events & (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) != 0;
@@ -198,5 +240,57 @@ impl Ring {
             Slot::Unwatched => {}
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::seam::{self, Access, Pending};
+    use crate::uring::run_shard;
+
+    fn is_open(path: &Path) -> bool {
+        let mut descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == path))
+    }
+
+    async fn until_completed() {
+        let is_under_way = |slot: &Slot| matches!(slot, Slot::Operation { result: None, .. } | Slot::Abandoned { .. });
+        while Ring::current().slots.borrow().iter().any(|(_, slot)| is_under_way(slot)) {
+            seam::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    async fn begin_and_drop<T>(mut operation: Pending<'_, T>, lets_it_complete: bool) {
+        assert!(operation.as_mut().now_or_never().is_none());
+        if lets_it_complete {
+            until_completed().await;
+        }
+        drop(operation);
+        until_completed().await;
+    }
+
+    #[test]
+    fn an_operation_whose_future_is_dropped_keeps_no_memory_and_no_file() {
+        let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let path = file.canonicalize().unwrap();
+        let run = async {
+            let disk = seam::disk();
+            for lets_it_complete in [false, true] {
+                begin_and_drop(disk.open(&path, Access::Read), lets_it_complete).await;
+                assert!(!is_open(&path), "after an open");
+                let file = disk.open(&path, Access::Read).await.unwrap();
+                assert!(is_open(&path));
+                begin_and_drop(file.read_at(0, 1 << 20), lets_it_complete).await;
+                drop(file);
+                assert!(!is_open(&path), "after a read");
+                assert!(Ring::current().slots.borrow().is_empty());
+            }
+        };
+        run_shard(None, run).unwrap();
     }
 }

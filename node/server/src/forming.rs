@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use leveret_broker::metadata::{ClusterChange, Command, Profile};
 use leveret_engine::peer::{Address, Hello, Wire};
-use leveret_engine::seam;
+use leveret_engine::{seam, to_cbor};
 use serde::{Deserialize, Serialize};
 
 use crate::Seed;
@@ -43,9 +43,7 @@ impl Founding {
     }
 
     pub fn encode(&self) -> Bytes {
-        let mut bytes = Vec::new();
-        ciborium::into_writer(self, &mut bytes).expect("writing to memory cannot fail");
-        bytes.into()
+        to_cbor(self).into()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, NodeError> {

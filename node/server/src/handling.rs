@@ -1,24 +1,17 @@
 //! What an operator does to a queue's messages by hand, through the same requests as a channel.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use leveret_broker::access::{Permission, Principal};
 use leveret_broker::message::{Message, MessageBlock};
 use leveret_broker::metadata::{Journey, QueueId, Vhost};
-use leveret_broker::queue::{Answer, Notice, Parcel, Receipt, Request, Settlement, push_range};
+use leveret_broker::queue::{Parcel, Request, Settlement, push_range};
 use leveret_broker::traffic::Counter;
 use leveret_broker::{Code, Name, Refusal};
-use leveret_engine::seam;
 use leveret_protocols::{Protocol, Usage};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, Taken};
 use crate::shard::Shard;
-
-/// Longer than a proxy waits, whose refusal says more.
-const PATIENCE: Duration = Duration::from_secs(35);
-/// A get or a browse takes no more messages once it has this much.
-const MAX_TAKEN_BYTES: usize = 16 << 20;
 
 const HEADER_FRAMING_BYTES: usize = 20;
 
@@ -30,104 +23,19 @@ pub enum Afterwards {
     Reject,
 }
 
-/// One message each, with how many were ready behind it.
-pub type Taken = Vec<(Parcel, u64)>;
 /// With the number of the next ready message, if there is one.
 pub type Browsed = (Vec<Parcel>, Option<u64>);
 
-/// Copies it out of the block that it was cut from, and returns its weight.
-fn unpin(parcel: &mut Parcel) -> usize {
-    parcel.messages.block.bytes = parcel.messages.block.bytes.to_vec().into();
-    parcel.weight()
-}
-
-fn gone() -> Refusal {
-    Code::NotFound.because("the queue has just been deleted")
-}
-
-impl Caller {
-    async fn hear(&self) -> Result<Notice, Refusal> {
-        let late = || Code::InternalError.because("the queue does not answer; what was asked may yet take effect");
-        seam::timeout_at(seam::now() + PATIENCE, self.next()).await.ok_or_else(late)
-    }
-
-    pub async fn ask(&self, queue: QueueId, request: Request) -> Result<Answer, Refusal> {
-        self.send(queue, request);
-        loop {
-            match self.hear().await? {
-                Notice::Answer(Answer::Refused(refusal)) => return Err(refusal),
-                Notice::Answer(Answer::Gone) => return Err(gone()),
-                Notice::Answer(answer) => return Ok(answer),
-                Notice::Severed(_) => return Err(Code::InternalError.because("the queue's node went out of reach")),
-                _ => {}
-            }
-        }
-    }
-
-    /// For each batch, the positions of the messages that its queue did not take.
-    pub async fn store(
-        &self,
-        batches: Vec<(QueueId, Vec<MessageBlock>)>,
-    ) -> Result<Vec<Vec<std::ops::Range<u64>>>, Refusal> {
-        let (mut refused, mut awaited) = (vec![Vec::new(); batches.len()], batches.len());
-        for (batch, (queue, blocks)) in (0..).zip(batches) {
-            self.send(queue, Request::Publish { receipt: Receipt { batch, bytes: 0 }, blocks });
-        }
-        while awaited > 0 {
-            match self.hear().await? {
-                Notice::Stored(_) => {}
-                Notice::Full(receipt, positions) => refused[receipt.batch as usize] = positions,
-                Notice::NotStored(receipt) => refused[receipt.batch as usize].push(0..u64::MAX),
-                _ => continue,
-            }
-            awaited -= 1;
-        }
-        Ok(refused)
-    }
-
-    async fn take(&self, queue: QueueId, count: u64) -> Result<Taken, Refusal> {
-        let (mut taken, mut bytes) = (Taken::new(), 0);
-        while (taken.len() as u64) < count
-            && bytes < MAX_TAKEN_BYTES
-            && let Answer::Got { mut parcel, remaining } = self.ask(queue, Request::Get).await?
-        {
-            bytes += unpin(&mut parcel);
-            taken.push((parcel, remaining));
-        }
-        Ok(taken)
-    }
-
-    pub async fn look(
-        &self,
-        queue: QueueId,
-        mut from: u64,
-        mut count: u64,
-        borrows: bool,
-    ) -> Result<Vec<Parcel>, Refusal> {
-        let (mut parcels, mut bytes) = (Vec::new(), 0);
-        while count > 0
-            && bytes < MAX_TAKEN_BYTES
-            && let Answer::Browsed(Some(mut parcel)) = self.ask(queue, Request::Browse { from, count, borrows }).await?
-        {
-            (from, bytes) = (parcel.messages.numbers().end, bytes + unpin(&mut parcel));
-            count = count.saturating_sub(parcel.messages.block.count.into());
-            parcels.push(parcel);
-        }
-        Ok(parcels)
-    }
-
-    /// Whatever `outcome` is, what the caller still holds goes back; and its settlements are on disk on return.
-    pub async fn leave<T>(&self, queue: QueueId, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
-        let left = self.ask(queue, Request::Detach).await;
-        outcome.and_then(|outcome| left.map(|_| outcome))
+pub fn require_no_alarm(shard: &Shard) -> Result<(), Refusal> {
+    match shard.alarms.in_force.get() {
+        Some(alarm) => Err(Code::ResourceError.because(format!("publishers are blocked: {}", alarm.reason()))),
+        None => Ok(()),
     }
 }
 
 /// Returns whether it reached any queue, once all of them have stored it.
 pub async fn publish(shard: Rc<Shard>, by: Principal, vhost: Vhost, item: Vec<u8>) -> Result<bool, Refusal> {
-    if let Some(alarm) = shard.alarms.in_force.get() {
-        return Err(Code::ResourceError.because(format!("publishers are blocked: {}", alarm.reason())));
-    }
+    require_no_alarm(&shard)?;
     let (message, limit, mut queues) = (Message::stored(&item), shard.node.amqp.max_message_bytes, Vec::new());
     if message.body.len() > limit {
         let reason = format!("message size {} is larger than configured max size {limit}", message.body.len());

@@ -36,8 +36,9 @@ mod stream_cache;
 mod tally;
 mod whereabouts;
 
+pub use caller::Taken;
 pub use doorway::{ClientListener, Doorway, Encrypt, LinkDoorway, PeerDoorway};
-pub use handling::{Afterwards, Browsed, Taken};
+pub use handling::{Afterwards, Browsed};
 pub use mesh::read_message;
 pub use moving_back::MovedBack;
 pub use node::{Listeners, Node, NodeError};

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use leveret_broker::Refusal;
 use leveret_broker::access::{Permission, Principal};
 use leveret_broker::message::{BlockBuilder, Message, Traits, last_death};
 use leveret_broker::metadata::{QueueDefinition, QueueId, Vhost};
 use leveret_broker::queue::{Answer, Parcel, Request, Settlement, push_range};
-use leveret_broker::{Code, Refusal};
 
 use crate::caller::Caller;
+use crate::handling::require_no_alarm;
 use crate::inspection::{self, Inquiry, Queues};
 use crate::shard::Shard;
 
@@ -104,9 +105,7 @@ pub async fn move_back(
     let (mut from, mut left) = (0, count.min(messages));
     while left > 0 {
         let round = async {
-            if let Some(alarm) = shard.alarms.in_force.get() {
-                return Err(Code::ResourceError.because(format!("publishers are blocked: {}", alarm.reason())));
-            }
+            require_no_alarm(&shard)?;
             let parcels = caller.look(queue, from, left.min(MOVED_AT_ONCE), true).await?;
             let settlement = send_back(&shard, &caller, (&vhost, queue), &parcels).await?;
             let seen: u64 = parcels.iter().map(|parcel| u64::from(parcel.messages.block.count)).sum();

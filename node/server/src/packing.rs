@@ -5,6 +5,7 @@ use std::io;
 
 use bytes::Bytes;
 use leveret_engine::peer::MAX_FRAME_BYTES;
+use leveret_engine::to_cbor;
 use zstd::bulk::Compressor;
 
 const LEVEL: i32 = 1;
@@ -26,9 +27,7 @@ pub fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 pub fn pack_cbor(value: &impl serde::Serialize) -> Bytes {
-    let mut raw = Vec::new();
-    ciborium::into_writer(value, &mut raw).expect("writing to memory cannot fail");
-    pack(&raw)
+    pack(&to_cbor(value))
 }
 
 pub fn unpack_cbor<T: serde::de::DeserializeOwned>(packed: &[u8]) -> io::Result<T> {

@@ -13,8 +13,8 @@ use leveret_broker::{Code, Name, Refusal};
 use leveret_engine::seam;
 
 use crate::Settings;
-use crate::caller::Caller;
-use crate::handling::{self, Afterwards, Browsed, Taken};
+use crate::caller::{Caller, Taken};
+use crate::handling::{self, Afterwards, Browsed};
 use crate::inspection::{self, Findings, Health, Inquiry, Process};
 use crate::moving_back::{self, MovedBack};
 use crate::node::{FIRST_SHARD, Letter, Node, NodeError};

@@ -1,4 +1,5 @@
-//! Calling on replicas that may need repair or have deadlines, a few at a time, so that thousands of idle ones hold up no busy one.
+//! Calling on replicas that may need repair or have deadlines, a few at a time, so that thousands of idle ones hold up
+//! no busy one.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -10,7 +10,7 @@ use crate::admin::path;
 use crate::kubernetes::{Fields, Kind, Named, Namespace};
 use crate::schema::Table;
 use crate::secrets;
-use crate::trouble::{Attempt, Reason};
+use crate::trouble::Attempt;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -74,13 +74,6 @@ pub struct Shovel {
     dest_publish_properties: Option<Table>,
     dest_add_forward_headers: Option<bool>,
     dest_add_timestamp_header: Option<bool>,
-    #[serde(flatten, skip_serializing)]
-    amqp_1_0: Amqp10Settings,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Amqp10Settings {
     src_address: Option<String>,
     dest_address: Option<String>,
     dest_properties: Option<Table>,
@@ -92,9 +85,6 @@ impl Topology for Shovel {
     const KIND: Kind = Kind::custom("Shovel", "shovels");
 
     async fn declaration(&self, namespace: &Namespace, _: &Json) -> Attempt<Declaration> {
-        if let Some(field) = Table::of(json!(self.amqp_1_0)).0.keys().next() {
-            return Err(Reason::InvalidSpec.because(format!("`{field}` is for AMQP 1.0, which shovels do not speak")));
-        }
         let (mut value, mut removes_itself) = (Table::of(json!(self)), false);
         for (_, after) in value.0.iter_mut().filter(|(key, _)| key.ends_with("delete-after")) {
             removes_itself |= after != "never";
@@ -132,5 +122,22 @@ impl Topology for Federation {
 
     async fn declaration(&self, namespace: &Namespace, _: &Json) -> Attempt<Declaration> {
         self.link.parameter(namespace, "federation-upstream", Table::of(json!(self)), &[("uri", "uri")]).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shovel_passes_on_its_fields_for_amqp_1_0() {
+        let spec = json!({
+            "name": "s", "uriSecret": { "name": "uris" }, "rabbitmqClusterReference": { "name": "c" },
+            "srcProtocol": "amqp10", "srcAddress": "invoices", "destApplicationProperties": { "site": "a" },
+        });
+        let keys = json!({
+            "src-protocol": "amqp10", "src-address": "invoices", "dest-application-properties": { "site": "a" },
+        });
+        assert_eq!(json!(Table::of(json!(Shovel::deserialize(spec).unwrap()))), keys);
     }
 }

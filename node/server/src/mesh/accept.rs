@@ -98,7 +98,10 @@ pub async fn serve_peer(shard: Rc<Shard>, hello: Hello, socket: Box<dyn Socket>)
         return;
     }
     mesh.accepted.borrow_mut().insert(id, (hello.id, wire.clone()));
-    mesh.links.borrow_mut().entry(hello.id).and_modify(|link| link.has_called = link.wire.is_none());
+    mesh.neighbours
+        .borrow_mut()
+        .entry(hello.id)
+        .and_modify(|neighbour| neighbour.has_called = neighbour.wire.is_none());
     mesh.changed.wake();
 
     let route = Route { node: hello.id, shard: shard.index, wire: Some(id) };

@@ -8,7 +8,7 @@ use leveret_broker::metadata::Profile;
 use leveret_engine::peer::{Address, GreetingError, Hello, Side, Wire, greet};
 use leveret_engine::seam::{self, Socket};
 
-use super::{Link, Message, Route};
+use super::{Message, Neighbour, Route};
 use crate::hosted_metadata::ToMetadata;
 use crate::node::FIRST_SHARD;
 use crate::shard::Shard;
@@ -24,9 +24,9 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub fn follow_roster(shard: &Rc<Shard>) {
     let (view, mesh) = (shard.view(), &shard.mesh);
     for node in view.peers.iter().map(|peer| peer.id) {
-        if !mesh.links.borrow().contains_key(&node) {
-            mesh.links.borrow_mut().insert(node, Link { down_since: seam::now(), ..Link::default() });
-            seam::spawn(keep_link(shard.clone(), node));
+        if !mesh.neighbours.borrow().contains_key(&node) {
+            mesh.neighbours.borrow_mut().insert(node, Neighbour { down_since: seam::now(), ..Neighbour::default() });
+            seam::spawn(keep_wire(shard.clone(), node));
         }
     }
     let (mesh, forgotten) = (mesh.clone(), view.metadata.roster().forgotten.clone());
@@ -53,7 +53,7 @@ fn address_of(shard: &Shard, peer: &Profile) -> Option<Address> {
     listed.map(|seed| seed.address.clone()).or(peer.address.clone().map(|(host, port)| Address { host, port }))
 }
 
-async fn keep_link(shard: Rc<Shard>, node: u64) {
+async fn keep_wire(shard: Rc<Shard>, node: u64) {
     let (mesh, mut pause, mut last_refusal) = (&shard.mesh, FIRST_PAUSE, String::new());
     let find = || shard.view().peers.iter().find(|peer| peer.id == node).cloned();
     while let Some(peer) = find().filter(|_| !mesh.is_closed.get()) {
@@ -65,7 +65,7 @@ async fn keep_link(shard: Rc<Shard>, node: u64) {
             // Any other has been wiped or is still joining, and will be heard of through the metadata.
             Some(Ok((socket, hello))) if hello.id == node && hello.cluster.is_some() && !mesh.is_closed.get() => {
                 last_refusal.clear();
-                run_link(&shard, &peer, socket).await;
+                run_wire(&shard, &peer, socket).await;
                 FIRST_PAUSE
             }
             Some(Err(error)) if error.is_refusal() => {
@@ -78,16 +78,19 @@ async fn keep_link(shard: Rc<Shard>, node: u64) {
             _ => (pause * 2).min(LONGEST_PAUSE),
         };
         let has_called = || {
-            mesh.links.borrow_mut().get_mut(&node).and_then(|link| std::mem::take(&mut link.has_called).then_some(()))
+            mesh.neighbours
+                .borrow_mut()
+                .get_mut(&node)
+                .and_then(|neighbour| std::mem::take(&mut neighbour.has_called).then_some(()))
         };
         seam::timeout_at(seam::now() + pause, mesh.changed.until(has_called)).await;
     }
-    mesh.links.borrow_mut().remove(&node);
+    mesh.neighbours.borrow_mut().remove(&node);
 }
 
-async fn run_link(shard: &Rc<Shard>, peer: &Profile, socket: Box<dyn Socket>) {
+async fn run_wire(shard: &Rc<Shard>, peer: &Profile, socket: Box<dyn Socket>) {
     let (mesh, node, wire) = (&shard.mesh, peer.id, Wire::new());
-    mesh.links.borrow_mut().insert(node, Link { wire: Some(wire.clone()), ..Link::default() });
+    mesh.neighbours.borrow_mut().insert(node, Neighbour { wire: Some(wire.clone()), ..Neighbour::default() });
     if shard.index == FIRST_SHARD {
         tracing::info!("node {} is up", peer.name);
         wire.send(&Message::Alarm(shard.alarms.own.get()));
@@ -100,7 +103,7 @@ async fn run_link(shard: &Rc<Shard>, peer: &Profile, socket: Box<dyn Socket>) {
     let route = Route { node, shard: shard.index, wire: None };
     let error = wire.run(socket, |message| shard.receive_answer(route, message), || shard.post()).await;
 
-    mesh.links.borrow_mut().insert(node, Link { down_since: seam::now(), ..Link::default() });
+    mesh.neighbours.borrow_mut().insert(node, Neighbour { down_since: seam::now(), ..Neighbour::default() });
     mesh.questions.borrow_mut().retain(|_, (asked, _)| *asked != node);
     if shard.index == FIRST_SHARD && !mesh.is_closed.get() {
         tracing::warn!("node {} is down: {error}", peer.name);

@@ -7,6 +7,8 @@ mod accept;
 mod dial;
 mod message;
 mod receive;
+mod send;
+mod welcome;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,13 +24,14 @@ use leveret_engine::{Call, LogId, Peers, Reply};
 pub use accept::{serve_peer, start_accepting};
 pub use dial::{connect, follow_roster};
 pub use message::{Message, Question, Report, Route, read_message};
-pub use receive::refusal_of_itself;
+pub use welcome::refusal_of_itself;
 
 /// A group that has items on their way to a node sends no more while all groups together have this much.
 const BUSY_BYTES: usize = 64 << 20;
 
+/// Another node, and the wire that this shard has dialled to it.
 #[derive(Default)]
-struct Link {
+struct Neighbour {
     wire: Option<Rc<Wire>>,
     down_since: Instant,
     /// Each with the size of its items.
@@ -40,7 +43,7 @@ struct Link {
 
 #[derive(Default)]
 pub struct Mesh {
-    links: RefCell<BTreeMap<u64, Link>>,
+    neighbours: RefCell<BTreeMap<u64, Neighbour>>,
     /// The wires that this shard has accepted, with the node of each.
     accepted: RefCell<BTreeMap<u64, (u64, Rc<Wire>)>>,
     /// With the node that was asked.
@@ -57,17 +60,27 @@ impl Mesh {
     }
 
     pub fn wire_to(&self, node: u64) -> Option<Rc<Wire>> {
-        self.links.borrow().get(&node)?.wire.clone().filter(|wire| !wire.is_closed())
+        self.neighbours.borrow().get(&node)?.wire.clone().filter(|wire| !wire.is_closed())
     }
 
     /// Zero if it is up.
     pub fn down_for(&self, node: u64) -> Duration {
-        let down_since = self.links.borrow().get(&node).filter(|link| link.wire.is_none()).map(|link| link.down_since);
+        let down_since = self
+            .neighbours
+            .borrow()
+            .get(&node)
+            .filter(|neighbour| neighbour.wire.is_none())
+            .map(|neighbour| neighbour.down_since);
         down_since.map_or(Duration::ZERO, |since| seam::now() - since)
     }
 
     pub fn nodes_up(&self) -> Vec<u64> {
-        self.links.borrow().iter().filter(|(_, link)| link.wire.is_some()).map(|(node, _)| *node).collect()
+        self.neighbours
+            .borrow()
+            .iter()
+            .filter(|(_, neighbour)| neighbour.wire.is_some())
+            .map(|(node, _)| *node)
+            .collect()
     }
 
     /// For good: the node is stopping.
@@ -77,18 +90,18 @@ impl Mesh {
     }
 
     fn close_wires(&self, concerns: impl Fn(u64) -> bool) {
-        let (links, accepted) = (self.links.borrow(), self.accepted.borrow());
-        let dialled = links.iter().filter_map(|(node, link)| Some((*node, link.wire.as_ref()?)));
+        let (neighbours, accepted) = (self.neighbours.borrow(), self.accepted.borrow());
+        let dialled = neighbours.iter().filter_map(|(node, neighbour)| Some((*node, neighbour.wire.as_ref()?)));
         let all = dialled.chain(accepted.values().map(|(node, wire)| (*node, wire)));
         all.filter(|(node, _)| concerns(*node)).for_each(|(_, wire)| wire.close());
         self.changed.wake();
     }
 
     fn replied(&self, node: u64, id: u64, reply: Reply) {
-        if let Some(link) = self.links.borrow_mut().get_mut(&node)
-            && let Some((caller, bytes)) = link.calls.remove(&id)
+        if let Some(neighbour) = self.neighbours.borrow_mut().get_mut(&node)
+            && let Some((caller, bytes)) = neighbour.calls.remove(&id)
         {
-            link.unanswered_bytes -= bytes;
+            neighbour.unanswered_bytes -= bytes;
             // The caller may have stopped waiting.
             let _ = caller.send(reply);
         }
@@ -98,12 +111,12 @@ impl Mesh {
 impl Peers for Mesh {
     fn call(&self, node: u64, log: LogId, call: Call) -> oneshot::Receiver<Reply> {
         let (id, bytes, (caller, reply)) = (self.next_serial(), call.item_bytes(), oneshot::channel());
-        if let Some(link) = self.links.borrow_mut().get_mut(&node)
-            && let Some(wire) = &link.wire
+        if let Some(neighbour) = self.neighbours.borrow_mut().get_mut(&node)
+            && let Some(wire) = &neighbour.wire
         {
             wire.send(&Message::Call { id, log, call });
-            link.calls.insert(id, (caller, bytes));
-            link.unanswered_bytes += bytes;
+            neighbour.calls.insert(id, (caller, bytes));
+            neighbour.unanswered_bytes += bytes;
         }
         reply
     }
@@ -117,7 +130,7 @@ impl Peers for Mesh {
     }
 
     fn is_busy(&self, node: u64) -> bool {
-        self.links.borrow().get(&node).is_some_and(|link| link.unanswered_bytes >= BUSY_BYTES)
+        self.neighbours.borrow().get(&node).is_some_and(|neighbour| neighbour.unanswered_bytes >= BUSY_BYTES)
     }
 
     fn is_reluctant(&self) -> bool {

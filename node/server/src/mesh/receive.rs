@@ -1,12 +1,10 @@
-//! Sending messages, and taking each that arrives to where it belongs. A node can send any of them to itself.
+//! Taking each message that arrives to where it belongs.
 
 use std::rc::Rc;
 
-use futures_channel::oneshot;
 use leveret_broker::metadata::{ClusterChange, QueueId};
 use leveret_broker::queue::{ToHost, ToProxy};
-use leveret_engine::peer::Hello;
-use leveret_engine::{Peers, Reply, seam};
+use leveret_engine::{Reply, seam};
 
 use super::{Message, Question, Report, Route};
 use crate::hosted_metadata::{METADATA_LOG, ToMetadata};
@@ -14,87 +12,7 @@ use crate::node::{FIRST_SHARD, Letter};
 use crate::shard::Shard;
 use crate::{forming, inspection, operations};
 
-pub fn refusal_of_itself(name: &str) -> String {
-    format!("node `{name}` is this one, or runs on a copy of its data directory")
-}
-
 impl Shard {
-    pub fn hello(&self) -> Hello {
-        let (settings, identity) = (&self.node.settings.cluster, self.node.identity());
-        Hello {
-            name: settings.node_name.clone(),
-            id: identity.id,
-            boot: identity.boot,
-            cluster: self.node.founding.get().map(|founding| founding.cluster),
-            versions: settings.versions,
-            shard: self.index as u32,
-        }
-    }
-
-    pub fn admit(&self, hello: &Hello) -> Result<(), String> {
-        if hello.id == self.me() {
-            return Err(refusal_of_itself(&hello.name));
-        }
-        let view = self.view();
-        let roster = view.metadata.roster();
-        let welcome = roster.check_welcome(hello.id, &hello.name, hello.versions.newest);
-        welcome.and_then(|()| roster.check_boot(hello.id, hello.boot)).map_err(|refusal| refusal.reason)
-    }
-
-    pub fn me(&self) -> u64 {
-        self.node.identity().id
-    }
-
-    pub fn can_reach(&self, node: u64) -> bool {
-        node == self.me() || self.mesh.is_up(node)
-    }
-
-    pub fn can_reach_majority(&self, nodes: &[u64]) -> bool {
-        nodes.iter().filter(|node| self.can_reach(**node)).count() > nodes.len() / 2
-    }
-
-    fn own_route(&self) -> Route {
-        Route { node: self.me(), shard: self.index, wire: None }
-    }
-
-    /// It is lost if the node is down.
-    pub fn tell(self: &Rc<Self>, node: u64, message: Message) {
-        if node == self.me() {
-            self.receive(self.own_route(), message);
-        } else if let Some(wire) = self.mesh.wire_to(node) {
-            wire.send(&message);
-        }
-    }
-
-    pub fn tell_peers(self: &Rc<Self>, message: impl Fn() -> Message) {
-        self.mesh.nodes_up().into_iter().for_each(|node| self.tell(node, message()));
-    }
-
-    /// `None` if the node is down, or goes down before it answers.
-    pub async fn ask(self: &Rc<Self>, node: u64, question: Question) -> Option<Report> {
-        let (id, (asker, report)) = (self.mesh.next_serial(), oneshot::channel());
-        self.can_reach(node).then_some(())?;
-        self.mesh.questions.borrow_mut().insert(id, (node, asker));
-        self.tell(node, Message::Ask { id, question });
-        report.await.ok()
-    }
-
-    pub async fn ask_shard(self: &Rc<Self>, shard: usize, question: Question) -> Option<Report> {
-        let (id, (asker, report)) = (self.mesh.next_serial(), oneshot::channel());
-        self.mesh.questions.borrow_mut().insert(id, (self.me(), asker));
-        self.send(shard, Letter::Message(self.own_route(), Message::Ask { id, question }));
-        self.post();
-        report.await.ok()
-    }
-
-    pub fn answer(self: &Rc<Self>, route: Route, message: Message) {
-        match route.wire {
-            _ if route.shard != self.index => self.send(route.shard, Letter::Answer(route, message)),
-            None => self.receive_answer(route, message),
-            Some(id) => self.mesh.accepted.borrow().get(&id).into_iter().for_each(|(_, wire)| wire.send(&message)),
-        }
-    }
-
     pub(super) fn receive_answer(self: &Rc<Self>, from: Route, message: Message) {
         match message {
             Message::Reply { id, reply } => self.mesh.replied(from.node, id, reply),

@@ -15,21 +15,9 @@ use leveret_server::inspection::{self, Process};
 use leveret_server::operations::Outcome;
 use leveret_tls::Credentials;
 
-use crate::cluster::arguments::peer_address;
 use crate::control::Controls;
 use crate::listeners::{self, Listening};
 use crate::{logging, machine};
-
-/// RabbitMQ's names, the usual one for each level first.
-const LEVELS: [(&str, LogLevel); 7] = [
-    ("debug", LogLevel::Debug),
-    ("info", LogLevel::Info),
-    ("warning", LogLevel::Warning),
-    ("error", LogLevel::Error),
-    ("none", LogLevel::None),
-    ("notice", LogLevel::Info),
-    ("critical", LogLevel::Error),
-];
 
 /// All that can fail for what the configuration says, done before the node is made.
 pub struct Prepared {
@@ -144,12 +132,12 @@ impl Prepared {
 
 impl Host for ThisProcess {
     fn log_level(&self) -> &'static str {
-        LEVELS.into_iter().find(|(_, level)| *level == logging::level()).map_or("none", |(name, _)| name)
+        LogLevel::NAMES.into_iter().find(|(_, level)| *level == logging::level()).map_or("none", |(name, _)| name)
     }
 
     fn set_log_level(&self, level: &str) -> Result<(), String> {
-        let known = LEVELS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(level));
-        let unknown = || format!("'{level}' is not one of {}", LEVELS.map(|(name, _)| name).join(", "));
+        let known = LogLevel::NAMES.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(level));
+        let unknown = || format!("'{level}' is not one of {}", LogLevel::NAMES.map(|(name, _)| name).join(", "));
         known.map(|(_, level)| logging::set_level(level)).ok_or_else(unknown)
     }
 
@@ -165,10 +153,6 @@ impl Host for ThisProcess {
             }));
         }
         all
-    }
-
-    fn peer_address(&self, text: &str) -> Result<Address, String> {
-        peer_address(text).map_err(str::to_owned)
     }
 
     fn depart(&self, address: Option<Address>, respond: Box<dyn FnOnce(Result<Outcome, String>)>) {

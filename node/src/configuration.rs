@@ -1,16 +1,16 @@
-//! Finds a node's name, directory and configuration files: from flags, or else from RabbitMQ's variables.
+//! Finds a node's directory and configuration files: from flags, or else from RabbitMQ's variables.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use leveret_broker::Pattern;
 use leveret_config::{Config, NodeName};
 use leveret_links::advanced_config::{self, AdvancedConfig};
 
-use crate::{machine, peering};
+use crate::node_name;
 
-pub const DEFAULT_DATA_DIR: &str = "leveret-data";
+const DEFAULT_DATA_DIR: &str = "leveret-data";
 const MAX_FILES: usize = 256;
 
 /// What a RabbitMQ node keeps at the top of its directory, with either metadata store.
@@ -37,7 +37,7 @@ pub fn load(file: Option<&Path>, directory: Option<&Path>, name: Option<&str>) -
     for (key, value) in env::vars_os().filter(|(key, _)| key.as_encoded_bytes().starts_with(b"RABBITMQ_")) {
         ensure!(value.to_str().is_some(), "{} is not UTF-8 text", key.display());
     }
-    let name = node_name(name)?;
+    let name = node_name::resolve(name)?;
     let data_dir = directory.map_or_else(|| data_dir(&name), Path::to_owned);
     if let Some(found) = RABBITMQ_DATA.iter().find(|entry| data_dir.join(entry).exists()) {
         bail!(
@@ -64,26 +64,6 @@ pub fn load(file: Option<&Path>, directory: Option<&Path>, name: Option<&str>) -
     Ok(Configuration { config, advanced, name, data_dir, files, warnings })
 }
 
-/// The name that a flag gives, or else the one that a node started without the flag has.
-pub fn node_name(given: Option<&str>) -> anyhow::Result<NodeName> {
-    let is_long = variable("RABBITMQ_USE_LONGNAME")
-        .is_some_and(|value| ["1", "yes", "true"].contains(&value.trim().to_lowercase().as_str()));
-    let inherited = variable("RABBITMQ_NODENAME").filter(|_| given.is_none());
-    let name = given.or(inherited.as_deref()).unwrap_or("leveret");
-    let host = machine::host_name();
-    let whole = match (name.contains('@'), is_long, &inherited) {
-        (false, true, _) => {
-            format!("{name}@{}", long_name(&host, &fs::read_to_string("/etc/hosts").unwrap_or_default()))
-        }
-        (false, false, Some(_)) => format!("{name}@{}", host.split('.').next().unwrap_or(&host)),
-        _ => name.to_owned(),
-    };
-    if inherited.is_none() {
-        return peering::node_name(Some(&whole));
-    }
-    whole.parse().or_else(|allowed| bail!("RABBITMQ_NODENAME must be NAME or {allowed}, but is {name:?}"))
-}
-
 /// That of a node with this name which was started without `--data-dir`.
 pub fn data_dir(name: &NodeName) -> PathBuf {
     let under_base = || variable("RABBITMQ_MNESIA_BASE").map(|base| Path::new(&base).join(name.to_string()));
@@ -107,14 +87,8 @@ pub fn invalid_patterns(config: &Config) -> impl Iterator<Item = (&'static str, 
 }
 
 /// As in RabbitMQ, an empty one is not set.
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// The host's name with its domain, if the table of hosts knows one, as it does in a Kubernetes pod.
-fn long_name<'a>(host: &'a str, hosts: &'a str) -> &'a str {
-    let mut names = hosts.lines().flat_map(|line| line.split('#').next().unwrap_or(line).split_whitespace().skip(1));
-    names.find(|name| name.strip_prefix(host).is_some_and(|domain| domain.starts_with('.'))).unwrap_or(host)
 }
 
 /// A `.config` file comes first, as in RabbitMQ, so that it is refused and not passed over.
@@ -161,38 +135,4 @@ fn unread(main: Option<&Path>) -> impl Iterator<Item = String> {
         .filter(|name| variable(name).is_some())
         .chain(files)
         .map(|name| format!("{name} has no effect in Leveret"))
-}
-
-/// The file that `RABBITMQ_PID_FILE` names, for as long as this lives.
-pub struct PidFile(PathBuf);
-
-impl PidFile {
-    /// Call it with the data directory locked, or a second start would take the running node's file.
-    pub fn write() -> anyhow::Result<Option<Self>> {
-        let Some(path) = variable("RABBITMQ_PID_FILE").map(PathBuf::from) else { return Ok(None) };
-        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-        made.and_then(|()| fs::write(&path, std::process::id().to_string()))
-            .with_context(|| format!("cannot write RABBITMQ_PID_FILE, {}", path.display()))?;
-        Ok(Some(Self(path)))
-    }
-}
-
-impl Drop for PidFile {
-    fn drop(&mut self) {
-        if fs::read_to_string(&self.0).is_ok_and(|pid| pid == std::process::id().to_string()) {
-            let _ = fs::remove_file(&self.0);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_name_comes_from_the_table_of_hosts() {
-        let hosts = "127.0.0.1 localhost # mq-0.old\n10.0.0.7\tmq-00.example\n10.0.0.8\tmq-0.nodes.svc\tmq-0\n";
-        assert_eq!(long_name("mq-0", hosts), "mq-0.nodes.svc");
-        assert_eq!(long_name("mq-1", hosts), "mq-1");
-    }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::cluster::output::{Output, complain};
+use crate::output::{Output, complain};
 use crate::terminal::is_agreed;
 
 #[derive(clap::Args)]

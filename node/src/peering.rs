@@ -1,8 +1,8 @@
-//! Who this node is to its peers: its name, its place in their list, and the ports where it meets them and other sites.
+//! Who this node is to its peers: its place in their list, and the ports where it meets them and other sites.
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use leveret_config::{Cluster, Config, DEFAULT_PEER_PORT, LeaderLocator, ListedNode, NodeName, Standby};
 use leveret_discovery::{Registration, Seeker};
 use leveret_engine::peer::Address;
@@ -15,16 +15,8 @@ use crate::secrets::{self, Secrets};
 
 const LIST: &str = "`cluster_formation.classic_config.nodes`";
 
-/// A name without a host is on this machine.
-pub fn node_name(given: Option<&str>) -> anyhow::Result<NodeName> {
-    let name = given.unwrap_or("leveret");
-    let parsed = if name.contains('@') {
-        name.parse()
-    } else {
-        // An odd host name is no reason to stop a node, which may well run alone.
-        format!("{name}@{}", machine::host_name()).parse().or_else(|_| format!("{name}@localhost").parse())
-    };
-    parsed.map_err(|allowed| anyhow!("--node-name must be NAME or {allowed}, but is {name:?}"))
+pub fn peer_address(text: &str) -> Result<Address, &'static str> {
+    leveret_config::peer_address(text).map(|(host, port)| Address { host, port })
 }
 
 /// There is a listener only if there is a secret.
@@ -150,11 +142,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_without_a_host_gets_one() {
-        assert!(node_name(Some("foo")).unwrap().to_string().starts_with("foo@"));
-        assert_eq!(node_name(Some("foo@[::1]")).unwrap().to_string(), "foo@::1");
-        for name in ["", "a b", "foo@", "foo@db1:25672"] {
-            assert!(node_name(Some(name)).is_err(), "{name}");
+    fn an_address_may_have_a_name_and_a_port() {
+        for (text, address) in
+            [("db1", "db1:25672"), ("a@db1:7", "db1:7"), ("::1", "[::1]:25672"), ("a@[::1]:7", "[::1]:7")]
+        {
+            assert_eq!(peer_address(text).unwrap().to_string(), address);
+        }
+        for text in ["", "a@", "db1:", "db1:0", "db1:65536", "a b", "10.0.0:7"] {
+            assert!(peer_address(text).is_err(), "{text}");
         }
     }
 

@@ -11,12 +11,14 @@ use leveret_server::{Listeners, Node};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::configuration::{self, Configuration, PidFile};
+use crate::configuration::{self, Configuration};
 use crate::control::Controls;
 use crate::departure::{self, Departures};
 use crate::listeners::Listening;
+use crate::pid_file::PidFile;
 use crate::stopping::{self, Afterwards, Event};
 use crate::supervisor::{self, State};
+use crate::terminal::counted;
 use crate::{admin, control, listeners, logging, peering, settings};
 
 #[derive(clap::Args)]
@@ -76,8 +78,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     settings.starts_paused = departures.is_paused();
     let (directory, memory_mib) = (settings.data_directory.display(), settings.memory_limit_bytes >> 20);
     tracing::info!(
-        "Leveret {} starts as {name} in {directory}, with {shards} shards and a memory limit of {memory_mib} MiB",
-        env!("CARGO_PKG_VERSION")
+        "Leveret {} starts as {name} in {directory}, with {} and a memory limit of {memory_mib} MiB",
+        env!("CARGO_PKG_VERSION"),
+        counted(shards, "shard")
     );
     let node = Node::new(settings, (0..shards).map(|_| uring::doorbell()).collect::<io::Result<_>>()?);
     let (events, inbox) = mpsc::channel();

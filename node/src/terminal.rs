@@ -1,6 +1,6 @@
 //! Text for people. Whatever users or files have named reaches a terminal only through [`printable`].
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
 /// Escapes what is not UTF-8, and whatever could steer a terminal.
@@ -16,6 +16,12 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
         chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
     }
     text
+}
+
+/// As `1 queue` or `2 queues`.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 /// In UTC.
@@ -51,4 +57,15 @@ pub fn write_table<const N: usize>(
         writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_is_singular() {
+        let texts = [0, 1, 2, 11].map(|count| counted(count, "message"));
+        assert_eq!(texts, ["0 messages", "1 message", "2 messages", "11 messages"]);
+    }
 }

@@ -65,7 +65,7 @@ def test_a_damaged_or_partial_backup_is_refused_before_anything_changes(backup, 
         assert (done.returncode, "nothing was changed" in done.stderr) == (1, True), done.stderr
     assert Api(empty.http_url()).get("queues") == []
 
-    assert "20 messages in 1 queue" in run("restore", "--check", str(backup)).stdout
+    assert "20 messages in 1 queue, 1 vhost and 1 user," in run("restore", "--check", str(backup)).stdout
     report(empty, "restore", backup)
     empty.kill()
     empty.start()

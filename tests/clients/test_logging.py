@@ -69,6 +69,8 @@ def test_the_level_changes_while_the_node_runs(new_node, tmp_path):
     node.start()
     api = Api(node.http_url())
     leave_a_warning(node, "unheard")
+    api.put("log-level", {"level": "notice"})
+    assert api.get("log-level") == {"level": "warning"}
     api.put("log-level", {"level": "info"})
     assert api.get("log-level") == {"level": "info"}
     with connected(node.url()):

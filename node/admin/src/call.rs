@@ -5,15 +5,15 @@ use std::sync::Arc;
 use axum::http::{HeaderMap, Method, StatusCode};
 use bytes::Bytes;
 use leveret_broker::access::Principal;
-use leveret_broker::metadata::{Metadata, Provision, Source, Vhost};
+use leveret_broker::metadata::{Change, Command, Metadata, Provision, Source, Vhost};
 use leveret_broker::{Name, Refusal};
 use leveret_server::Node;
 use leveret_server::inspection::{Findings, Inquiry};
 use leveret_server::operations::{Operation, Outcome};
 
 use crate::State;
+use crate::json::Object;
 use crate::reply::Failure;
-use crate::tables::Object;
 
 pub struct Call {
     pub state: Arc<State>,
@@ -33,14 +33,13 @@ fn find<'a>(pairs: &'a [(String, String)], key: &str) -> Option<&'a str> {
 
 /// Tries changes out on a copy. That also keeps what is refused, or slow to refuse, out of the log and off the shards.
 pub fn rehearse(metadata: &mut Metadata, node: u64, provisions: &[Provision]) -> Result<(), Refusal> {
-    let (source, command) =
-        (Source { node, ..Source::default() }, leveret_broker::metadata::Command::Provide(provisions.to_vec()));
+    let (source, command) = (Source { node, ..Source::default() }, Command::Provide(provisions.to_vec()));
     metadata.apply(&source, command, &mut Vec::new()).map(drop)
 }
 
 /// For work that may take long enough to hold health checks up.
 pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Failure::unavailable("the node is stopping"))
+    tokio::task::spawn_blocking(work).await.map_err(|_| Failure::stopping())
 }
 
 impl Call {
@@ -92,6 +91,11 @@ impl Call {
         self.is_administrator() || self.by.may_enter(vhost)
     }
 
+    /// Whether its figures count for the user. A monitor needs no permissions for that.
+    pub fn may_monitor(&self, vhost: &Vhost) -> bool {
+        self.is_monitor() || self.may_see(vhost)
+    }
+
     /// The one in the path.
     pub fn vhost(&self) -> Result<&Vhost, Failure> {
         let vhost = self.metadata.vhost(self.named("vhost")).ok_or_else(|| match self.method {
@@ -134,6 +138,11 @@ impl Call {
         Ok(())
     }
 
+    /// `None` is a change that is in place already.
+    pub async fn change(&self, vhost: &Vhost, change: Option<Change>) -> Result<(), Failure> {
+        self.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await
+    }
+
     pub async fn inspect(&self, inquiry: Inquiry) -> Result<Vec<Findings>, Failure> {
         Ok(self.node().inspect_cluster(inquiry).await?)
     }
@@ -141,6 +150,6 @@ impl Call {
     pub async fn operate(&self, operation: Operation) -> Result<Outcome, Failure> {
         let (reply, outcome) = tokio::sync::oneshot::channel();
         self.node().operate(operation, move |outcome| drop(reply.send(outcome)));
-        outcome.await.map_err(|_| Failure::unavailable("the node is stopping"))?.map_err(Failure::bad)
+        outcome.await.map_err(|_| Failure::stopping())?.map_err(Failure::bad)
     }
 }

@@ -4,13 +4,15 @@
 
 mod api;
 mod call;
+mod fields;
 mod http;
+mod json;
 mod listing;
 mod metrics;
+mod process;
 mod reply;
 mod routes;
 mod start_up;
-mod tables;
 mod ui;
 
 use std::net::{SocketAddr, TcpListener};
@@ -57,7 +59,6 @@ pub trait Host: Send + Sync {
     fn log_level(&self) -> &'static str;
     fn set_log_level(&self, level: &str) -> Result<(), String>;
     fn certificates(&self) -> Vec<Certificate>;
-    fn peer_address(&self, text: &str) -> Result<Address, String>;
     /// Joins the cluster at `address`, or with none leaves this one. It blocks, and restarts the node after `respond`.
     fn depart(&self, address: Option<Address>, respond: Box<dyn FnOnce(Result<Outcome, String>)>);
 }
@@ -115,7 +116,7 @@ impl Admin {
         let state = Arc::new(State { node, options });
         let admin = Self { runtime: runtime.handle().clone(), gate: Arc::new(http::Gate::new(state.clone())) };
         let entered = runtime.enter();
-        tokio::spawn(start_up::watch_process(state.clone()));
+        tokio::spawn(process::watch(state.node.clone()));
         definitions.into_iter().for_each(|definitions| _ = tokio::spawn(definitions.load(state.clone())));
         listeners.into_iter().try_for_each(|listener| http::serve(admin.gate.clone(), listener))?;
         drop(entered);

@@ -1,14 +1,13 @@
-//! Filtering, sorting, paging and choosing columns. Only the fields that are asked for are ever worked out.
+//! Filtering, sorting, paging and choosing columns.
 
 use std::cmp::Ordering;
 
 use axum::http::StatusCode;
 use leveret_broker::Pattern;
-use leveret_broker::traffic::{Counter, Flow};
-use serde::Serialize;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use crate::call::Call;
+use crate::fields::Fields;
 use crate::reply::{self, Answer, Failure};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -16,80 +15,6 @@ const MAX_PAGE_SIZE: usize = 500;
 const MAX_COLUMNS: usize = 256;
 const ITEMS_PER_TURN: usize = 256;
 const MATCHES_PER_TURN: usize = 8;
-
-/// An object that is being put together.
-#[derive(Default)]
-pub struct Fields<'a> {
-    /// None stands for all.
-    wanted: &'a [&'a str],
-    pub map: Map<String, Json>,
-}
-
-/// Sets those of the fields that are wanted, and works out no others.
-macro_rules! show {
-    ($fields:expr, { $($key:literal: $value:expr),* $(,)? }) => {
-        $(if $fields.wants($key) { $fields.set($key, &$value) })*
-    };
-}
-pub(crate) use show;
-
-/// RabbitMQ's names in `message_stats`, and the counters that add up to each.
-pub type Stats = &'static [(&'static str, &'static [Counter])];
-
-pub const CHANNEL_STATS: Stats = &[
-    ("publish", &[Counter::Published]),
-    ("confirm", &[Counter::Confirmed]),
-    ("return_unroutable", &[Counter::Returned]),
-    ("drop_unroutable", &[Counter::Dropped]),
-    ("deliver", &[Counter::Delivered]),
-    ("deliver_no_ack", &[Counter::DeliveredNoAck]),
-    ("get", &[Counter::Got]),
-    ("get_no_ack", &[Counter::GotNoAck]),
-    ("deliver_get", &[Counter::Delivered, Counter::DeliveredNoAck, Counter::Got, Counter::GotNoAck]),
-    ("get_empty", &[Counter::GotNothing]),
-    ("redeliver", &[Counter::Redelivered]),
-    ("ack", &[Counter::Acked]),
-];
-pub const SOCKET_STATS: Stats = &[("recv_oct", &[Counter::BytesIn]), ("send_oct", &[Counter::BytesOut])];
-
-impl Fields<'_> {
-    pub fn wants(&self, key: &str) -> bool {
-        self.wanted.is_empty() || self.wanted.contains(&key)
-    }
-
-    pub fn set(&mut self, key: &str, value: &impl Serialize) {
-        self.map.insert(key.to_owned(), serde_json::to_value(value).unwrap_or_default());
-    }
-
-    /// `key`, and `key_details` with its rate.
-    pub fn measure(&mut self, key: &str, value: u64, rate: f64) {
-        if self.wants(key) {
-            self.set(key, &value);
-        }
-        if self.wanted.is_empty() || self.wanted.iter().any(|it| it.strip_suffix("_details") == Some(key)) {
-            self.map.insert(format!("{key}_details"), json!({ "rate": (rate * 10.0).round() / 10.0 }));
-        }
-    }
-
-    pub fn count(&mut self, flow: &Flow, stats: Stats) {
-        for (key, counters) in stats {
-            let total = counters.iter().map(|counter| flow.total[*counter]).sum();
-            self.measure(key, total, counters.iter().map(|counter| flow.rate(*counter)).sum());
-        }
-    }
-
-    pub fn message_stats(&mut self, flow: Option<&Flow>, stats: Stats) {
-        if let Some(flow) = flow.filter(|_| self.wants("message_stats")) {
-            self.map.insert("message_stats".to_owned(), object(|fields| fields.count(flow, stats)));
-        }
-    }
-}
-
-pub fn object(show: impl FnOnce(&mut Fields<'_>)) -> Json {
-    let mut fields = Fields::default();
-    show(&mut fields);
-    fields.map.into()
-}
 
 fn first_part(path: &str) -> &str {
     path.split('.').next().unwrap_or_default()
@@ -117,6 +42,12 @@ fn prune(json: &mut Json, paths: &[&str]) {
     }
 }
 
+enum NameFilter {
+    Matches(Pattern),
+    /// In lower case.
+    Contains(String),
+}
+
 pub struct Listing<'a> {
     columns: Vec<&'a str>,
     first_parts: Vec<&'a str>,
@@ -124,7 +55,7 @@ pub struct Listing<'a> {
     is_reversed: bool,
     /// Its number, from 1, and its size.
     page: Option<(usize, usize)>,
-    name: Option<Result<Pattern, String>>,
+    name: Option<NameFilter>,
     total_count: usize,
     filtered_count: usize,
 }
@@ -142,9 +73,9 @@ impl<'a> Listing<'a> {
         let size = within("page_size", MAX_PAGE_SIZE)?.unwrap_or(DEFAULT_PAGE_SIZE);
         let name = match call.asked("name").filter(|name| !name.is_empty()) {
             Some(text) if call.is_set("use_regex") => {
-                Some(Ok(Pattern::new(&format!("(?i){text}")).map_err(Failure::bad)?))
+                Some(NameFilter::Matches(Pattern::new(&format!("(?i){text}")).map_err(Failure::bad)?))
             }
-            text => text.map(|text| Err(text.to_lowercase())),
+            text => text.map(|text| NameFilter::Contains(text.to_lowercase())),
         };
         let columns: Vec<&str> = call.asked("columns").into_iter().flat_map(|it| it.split_terminator(',')).collect();
         if columns.len() > MAX_COLUMNS {
@@ -163,7 +94,8 @@ impl<'a> Listing<'a> {
     }
 
     fn field(path: &str, show: impl FnOnce(&mut Fields<'_>)) -> Json {
-        let mut fields = Fields { wanted: &[first_part(path)], map: Map::new() };
+        let wanted = [first_part(path)];
+        let mut fields = Fields::only(&wanted);
         show(&mut fields);
         let mut json = Json::from(fields.map);
         path.split('.').try_fold(&mut json, |json, key| json.get_mut(key)).map(Json::take).unwrap_or_default()
@@ -172,14 +104,16 @@ impl<'a> Listing<'a> {
     /// The items of the page. They come in their default order.
     pub async fn select<T>(&mut self, items: Vec<T>, show: impl Fn(&T, &mut Fields<'_>)) -> Result<Vec<T>, Failure> {
         self.total_count = items.len();
-        let (mut kept, items_per_turn) =
-            (Vec::new(), if matches!(self.name, Some(Ok(_))) { MATCHES_PER_TURN } else { ITEMS_PER_TURN });
+        let (mut kept, items_per_turn) = (
+            Vec::new(),
+            if matches!(self.name, Some(NameFilter::Matches(_))) { MATCHES_PER_TURN } else { ITEMS_PER_TURN },
+        );
         for (at, item) in items.into_iter().enumerate() {
             let field = |path| Self::field(path, |fields| show(&item, fields));
             let is_kept = self.name.as_ref().is_none_or(|filter| {
                 field("name").as_str().is_some_and(|name| match filter {
-                    Ok(pattern) => pattern.matches(name),
-                    Err(part) => name.to_lowercase().contains(part),
+                    NameFilter::Matches(pattern) => pattern.matches(name),
+                    NameFilter::Contains(part) => name.to_lowercase().contains(part),
                 })
             });
             if is_kept {
@@ -203,8 +137,8 @@ impl<'a> Listing<'a> {
         Ok(kept.into_iter().skip(skipped).take(size).map(|(_, item)| item).collect())
     }
 
-    pub fn columns_of(&self, show: impl FnOnce(&mut Fields<'_>)) -> Json {
-        let mut fields = Fields { wanted: &self.first_parts, map: Map::new() };
+    fn columns_of(&self, show: impl FnOnce(&mut Fields<'_>)) -> Json {
+        let mut fields = Fields::only(&self.first_parts);
         show(&mut fields);
         let mut json = fields.map.into();
         if !self.columns.is_empty() {

@@ -35,12 +35,20 @@ impl Failure {
         Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
     }
 
+    pub fn not_allowed(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason)
+    }
+
     pub fn within(self, place: impl std::fmt::Display) -> Self {
         Self { reason: format!("{place}: {}", self.reason), ..self }
     }
 
     pub fn unavailable(reason: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
+    }
+
+    pub fn stopping() -> Self {
+        Self::unavailable("the node is stopping")
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the side thread does by itself: loading the configured definitions, and keeping an eye on the process.
+//! Loading the definitions that the configuration names, at every start.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,15 +9,13 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use leveret_broker::access::Principal;
 use leveret_broker::metadata::Provision;
-use rustix::process::{Resource, getrlimit};
 use sha2::{Digest, Sha256};
 
 use crate::State;
 use crate::api::import;
-use crate::tables::Object;
+use crate::json::Object;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const DIGEST_PARAMETER: &str = "imported_definition_hash";
 
@@ -93,14 +91,5 @@ impl Definitions {
             }
         };
         node.definitions_loaded(outcome.map(drop).map_err(|it| format!("cannot load definitions: {}", it.reason)));
-    }
-}
-
-pub(crate) async fn watch_process(state: Arc<State>) {
-    loop {
-        let open_files = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-        let file_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        state.node.describe_process(|process| (process.open_files, process.file_limit) = (open_files, file_limit));
-        tokio::time::sleep(LOOK_INTERVAL).await;
     }
 }

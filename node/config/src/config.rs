@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::NodeName;
+use crate::ListedNode;
 use crate::discovery::Discovery;
 use crate::http::Http;
 use crate::oauth::OAuth;
@@ -107,13 +107,6 @@ pub struct Cluster {
     pub zone: Option<String>,
     pub leader_locator: LeaderLocator,
     pub quorum_group_size: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ListedNode {
-    pub name: NodeName,
-    /// If it is left out, others try [`DEFAULT_PEER_PORT`].
-    pub port: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -239,6 +232,21 @@ pub enum LogLevel {
     Warning,
     Error,
     None,
+}
+
+impl LogLevel {
+    /// RabbitMQ has the eight levels of syslog. The four that Leveret lacks come last, and fall to a neighbour.
+    pub const NAMES: [(&str, Self); 9] = [
+        ("debug", Self::Debug),
+        ("info", Self::Info),
+        ("warning", Self::Warning),
+        ("error", Self::Error),
+        ("none", Self::None),
+        ("notice", Self::Warning),
+        ("critical", Self::Error),
+        ("alert", Self::Error),
+        ("emergency", Self::Error),
+    ];
 }
 
 impl Default for TcpOptions {

@@ -29,11 +29,10 @@ use std::path::{Path, PathBuf};
 
 pub use check::{Finding, Verdict, check};
 pub use config::{
-    AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, ListedNode, Listener, LogLevel,
-    LogOutput, Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule, Standby,
-    TcpOptions,
+    AuthBackend, Cluster, Config, DEFAULT_PEER_PORT, Definitions, LeaderLocator, Limit, Listener, LogLevel, LogOutput,
+    Logging, Mechanism, PasswordHashing, PasswordRule, Permissions, QueueType, Rotation, Schedule, Standby, TcpOptions,
 };
-pub use node_name::NodeName;
+pub use node_name::{ListedNode, NodeName, peer_address};
 pub use report::{Errors, Warning};
 
 use report::Report;

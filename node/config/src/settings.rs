@@ -15,6 +15,13 @@ pub(crate) struct Setting<T> {
     pub value: T,
 }
 
+impl<T> Setting<T> {
+    /// Where it is, for a message about it.
+    pub fn place(&self) -> Setting<()> {
+        Setting { line: self.line, key: self.key.clone(), value: () }
+    }
+}
+
 pub(crate) struct Settings<'a> {
     written: Vec<(usize, Key)>,
     unread: Vec<Entry>,

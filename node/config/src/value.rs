@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 /// The error says what is allowed, and completes the sentence "`key` must be ...".
 pub(crate) type Parsed<T> = Result<T, String>;
@@ -13,6 +14,10 @@ pub(crate) fn integer<T: FromStr + PartialOrd + Display>(range: RangeInclusive<T
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
     }
+}
+
+pub(crate) fn milliseconds(text: &str) -> Parsed<Duration> {
+    integer(1..=u64::from(u32::MAX))(text).map(Duration::from_millis)
 }
 
 pub(crate) fn decimal(range: RangeInclusive<f64>) -> impl Fn(&str) -> Parsed<f64> {

@@ -146,13 +146,7 @@ impl Stamp {
         let exchange = shovel.exchange.as_deref().map_or(message.exchange, str::as_bytes);
         let routing_key = shovel.key.as_deref().map_or(message.routing_key, str::as_bytes);
         if shovel.properties.is_none() && !shovel.adds_forward_headers && !shovel.adds_timestamp_header {
-            let mut item = Vec::with_capacity(
-                exchange.len() + routing_key.len() + message.properties.len() + message.body.len() + 6,
-            );
-            Message::put_route(&mut item, exchange, routing_key);
-            Message::put_properties(&mut item, message.properties);
-            item.extend_from_slice(message.body);
-            return item;
+            return Message { exchange, routing_key, ..message }.encode();
         }
         let mut own = message.parsed_properties();
         let mut properties = shovel.properties.as_deref().and_then(|it| Properties::parse(it).ok()).unwrap_or_default();

@@ -149,11 +149,7 @@ impl<'a> Connection<'a> {
         };
         let mut on = |event: Event<'_>| match event {
             Event::Delivered { tag, message, .. } => {
-                let mut item = Vec::new();
-                Message::put_route(&mut item, message.exchange, message.routing_key);
-                Message::put_properties(&mut item, message.properties);
-                item.extend_from_slice(message.body);
-                self.deliveries.push_back(Delivery { tag, item });
+                self.deliveries.push_back(Delivery { tag, item: message.encode() })
             }
             Event::Returned(_) => self.receipts.push_back(Receipt::Returned),
             Event::Confirmed { sequence, multiple, is_stored } => {

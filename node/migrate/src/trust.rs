@@ -21,7 +21,8 @@ impl Trust {
         let for_http = web::trusting(&authorities).build();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities);
-        let for_amqp = ClientConfig::builder_with_provider(web::provider()).with_safe_default_protocol_versions()?;
+        let for_amqp = ClientConfig::builder_with_provider(leveret_tls::provider().into())
+            .with_safe_default_protocol_versions()?;
         let for_amqp = Arc::new(for_amqp.with_root_certificates(roots).with_no_client_auth());
         Ok(Self { file: file.map(std::path::absolute).transpose()?, for_http, for_amqp })
     }

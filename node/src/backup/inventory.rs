@@ -5,15 +5,15 @@ use std::io::Read;
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use leveret_broker::Name;
 use leveret_broker::metadata::{Metadata, Mirror};
 use leveret_broker::queue::Position;
+use leveret_broker::{Name, Resource};
 use leveret_server::archive::{Reader, Record};
 use serde_json::json;
 
 use super::refused;
-use crate::cluster::output::{Output, queues, write_line};
-use crate::terminal::moment;
+use crate::output::{Output, write_line};
+use crate::terminal::{counted, moment};
 
 /// A file that a node has set aside is filled up with zeros to a disk block.
 const MAX_PADDING_BYTES: u64 = 4096;
@@ -57,7 +57,7 @@ impl Inventory {
     }
 
     fn add_queue(&mut self, reader: &mut Reader<impl Read>, vhost: Name, name: Name) -> anyhow::Result<()> {
-        let (subject, mut copy) = (format!("queue '{name}' in vhost '{vhost}'"), None::<Position>);
+        let (subject, mut copy) = (Resource::queue(&vhost, &name).to_string(), None::<Position>);
         let is_declared = self.definitions().vhost(&vhost).is_some_and(|vhost| vhost.queue(&name).is_ok());
         ensure!(is_declared, "it has messages for {subject}, but not its definition");
         loop {
@@ -84,8 +84,9 @@ impl Inventory {
             "queues": self.messages.iter().map(queue).collect::<Vec<_>>(),
         });
         output.print(&document, |out| {
+            let (messages, queues) = (counted(total, "message"), counted(self.messages.len(), "queue"));
             let contents =
-                format!("{total} messages in {}, {vhosts} vhosts and {users} users", queues(self.messages.len()));
+                format!("{messages} in {queues}, {} and {}", counted(vhosts, "vhost"), counted(users, "user"));
             write_line(out, format!("{verb} {contents}, of {cluster} at {}; {} bytes.", moment(*time_ms), self.bytes))
         })?;
         Ok(ExitCode::SUCCESS)

@@ -6,11 +6,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use leveret_broker::access::Permissions;
-use leveret_broker::metadata::{Change, Mirror, Provision, QueueId, SiteChange};
+use leveret_broker::metadata::{Change, Mirror, PROVISIONS_PER_ENTRY, Provision, QueueId, SiteChange};
 use leveret_broker::queue::{Answer, Request, Shipment};
 use leveret_server::Node;
 use leveret_server::archive::{Reader, Record};
-use leveret_server::standby::PROVISIONS_PER_ENTRY;
 use pollster::block_on;
 
 use super::refused;

@@ -15,8 +15,8 @@ use anyhow::{Context, ensure};
 use leveret_broker::metadata::Mirror;
 use leveret_server::archive::{Record, Writer};
 
-use crate::cluster::output::Output;
 use crate::control::Target;
+use crate::output::Output;
 use inventory::Inventory;
 pub use loading::load;
 pub use writing::write;

@@ -10,7 +10,7 @@ use leveret_server::Node;
 use leveret_server::operations::{Operation, Outcome};
 use leveret_server::standby::{CopyStatus, SiteOperation, SiteStatus};
 
-use crate::cluster::output::UNEXPECTED;
+use crate::control::UNEXPECTED;
 
 /// For queues that the primary has only just declared.
 const PATIENCE: Duration = Duration::from_secs(2);

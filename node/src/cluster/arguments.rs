@@ -1,12 +1,12 @@
 //! The command line.
 
 use clap::{ArgGroup, Args, Subcommand};
-use leveret_config::{DEFAULT_PEER_PORT, NodeName};
 use leveret_engine::peer::Address;
 use leveret_server::operations::QueueName;
 
 use crate::consent::Consent;
 use crate::control::Target;
+use crate::peering::peer_address;
 
 #[derive(Args)]
 pub struct Options {
@@ -110,33 +110,5 @@ pub struct Membership {
 impl Membership {
     pub fn into_parts(self) -> (QueueName, String) {
         (QueueName { vhost: self.vhost, name: self.queue }, self.node)
-    }
-}
-
-pub fn peer_address(text: &str) -> Result<Address, &'static str> {
-    let named = if text.contains('@') { text.to_owned() } else { format!("any@{text}") };
-    let at = |name: &str, port| Some(Address { host: name.parse::<NodeName>().ok()?.host().to_owned(), port });
-    // All of a bare IPv6 address is the host, so a port after one needs brackets.
-    let with_port = || {
-        let (name, port) = named.rsplit_once(':').filter(|(name, _)| name.ends_with(']') || !name.contains(':'))?;
-        at(name, port.parse().ok().filter(|port| *port != 0)?)
-    };
-    at(&named, DEFAULT_PEER_PORT).or_else(with_port).ok_or("expected the likes of db1, db1:25672, a@db1 or [::1]:25672")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_may_have_a_name_and_a_port() {
-        for (text, address) in
-            [("db1", "db1:25672"), ("a@db1:7", "db1:7"), ("::1", "[::1]:25672"), ("a@[::1]:7", "[::1]:7")]
-        {
-            assert_eq!(peer_address(text).unwrap().to_string(), address);
-        }
-        for text in ["", "a@", "db1:", "db1:0", "db1:65536", "a b", "10.0.0:7"] {
-            assert!(peer_address(text).is_err(), "{text}");
-        }
     }
 }

@@ -7,9 +7,10 @@ use anyhow::{Context, bail};
 use leveret_engine::peer::Address;
 use leveret_server::operations::{Forcing, Operation, Outcome, QueueName, Removal};
 
-use super::output::{Output, UNEXPECTED, write_line, write_queues};
+use super::status::write_queues;
 use crate::consent::{Consent, plan_and_do};
-use crate::control::Client;
+use crate::control::{Client, UNEXPECTED};
+use crate::output::{Output, write_line};
 
 const SET_ASIDE: &str = "a `set-aside-*` folder in its data directory";
 

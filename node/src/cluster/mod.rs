@@ -1,9 +1,8 @@
 //! `leveret cluster`: asks a running node through its control socket, and prints the answer. It touches no data.
 
-pub mod arguments;
+mod arguments;
 mod changes;
 mod losses;
-pub mod output;
 mod status;
 
 use std::process::ExitCode;
@@ -11,11 +10,12 @@ use std::process::ExitCode;
 use anyhow::bail;
 use leveret_server::operations::{Operation, Outcome, QueueName};
 
-use crate::control::Client;
+use crate::control::{Client, UNEXPECTED};
+use crate::output::{Output, complain};
+use crate::terminal::counted;
 use arguments::Command;
 pub use arguments::Options;
 use losses::Parting;
-use output::Output;
 
 /// `EX_UNAVAILABLE`, as from `rabbitmq-queues check_if_node_is_quorum_critical`.
 const CRITICAL: u8 = 69;
@@ -62,7 +62,7 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
         Outcome::Members(members) => {
             output.print(&members, |out| changes::write_members(out, &members, is_addition))?;
             if !members.refused.is_empty() {
-                output::complain(format!("the change was refused for {}", output::queues(members.refused.len())));
+                complain(format!("the change was refused for {}", counted(members.refused.len(), "queue")));
                 return Ok(ExitCode::FAILURE);
             }
         }
@@ -72,7 +72,7 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
                 return Ok(CRITICAL.into());
             }
         }
-        _ => bail!(output::UNEXPECTED),
+        _ => bail!(UNEXPECTED),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use leveret_server::operations::{
-    Criticality, GroupStatus, NodeDuty, NodeStatus, QueueStatus, ReplicaState, ReplicaStatus, Status,
+    Criticality, GroupStatus, NodeDuty, NodeStatus, QueueName, QueueStatus, ReplicaState, ReplicaStatus, Status,
 };
 
-use super::output::{write_line, write_queues};
+use crate::output::write_line;
 use crate::terminal::{printable, write_table};
 
 pub fn write(out: &mut dyn Write, status: &Status, lists_all_queues: bool) -> io::Result<()> {
@@ -49,6 +49,15 @@ pub fn write_nodes(out: &mut dyn Write, nodes: &[NodeStatus]) -> io::Result<()> 
         ]
     };
     write_table(out, ["NODE", "STATE", "ADDRESS", "ZONE", "PROTOCOL", "LEADERS", "REPLICAS"], 4, nodes.iter().map(row))
+}
+
+/// Writes nothing if there are none.
+pub fn write_queues(out: &mut dyn Write, heading: impl AsRef<str>, queues: &[QueueName]) -> io::Result<()> {
+    if queues.is_empty() {
+        return Ok(());
+    }
+    write_line(out, heading)?;
+    write_table(out, ["VHOST", "QUEUE"], 2, queues.iter().map(|queue| [queue.vhost.clone(), queue.name.clone()]))
 }
 
 pub fn write_criticality(out: &mut dyn Write, criticality: &Criticality) -> io::Result<()> {

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use leveret_engine::peer::Address;
-use leveret_server::operations::{Operation, Outcome};
+use leveret_server::operations::{Operation, Outcome, Status};
 
 use super::folder::{SocketFolder, socket_path};
-use super::protocol::{self, About, Reply, Request, Response};
+use super::protocol::{self, About, Reply, Request, Response, UNEXPECTED};
 use super::target::trusts;
 
 /// A change takes as long as its data takes to move, but a health check must not hang on a frozen node.
@@ -22,7 +22,6 @@ const RESTART_PATIENCE: Duration = Duration::from_secs(120);
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_RESPONSE_BYTES: u64 = 1 << 30;
-const OTHER_QUESTION: &str = "the node answered another question";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Silence {
@@ -66,22 +65,25 @@ impl Client {
     }
 
     pub fn describe(&self) -> anyhow::Result<About> {
-        let Response::About(about) = self.ask(&Request::Describe, Some(QUESTION_PATIENCE))? else {
-            bail!(OTHER_QUESTION)
-        };
+        let Response::About(about) = self.ask(&Request::Describe, Some(QUESTION_PATIENCE))? else { bail!(UNEXPECTED) };
         Ok(about)
     }
 
     pub fn call(&self, method: &str, path: String, body: String) -> anyhow::Result<Reply> {
         let request = Request::Api { method: method.to_owned(), path, body };
         let patience = (method == "GET").then_some(QUESTION_PATIENCE);
-        let Response::Api(reply) = self.ask(&request, patience)? else { bail!(OTHER_QUESTION) };
+        let Response::Api(reply) = self.ask(&request, patience)? else { bail!(UNEXPECTED) };
         Ok(reply)
     }
 
     pub fn operate(&self, operation: Operation) -> anyhow::Result<Outcome> {
         let patience = matches!(operation, Operation::Status | Operation::QuorumCritical).then_some(QUESTION_PATIENCE);
         self.ask_for_outcome(&Request::Operate(operation), patience)
+    }
+
+    pub fn status(&self) -> anyhow::Result<Status> {
+        let Outcome::Status(status) = self.operate(Operation::Status)? else { bail!(UNEXPECTED) };
+        Ok(status)
     }
 
     pub fn join(&self, address: Address) -> anyhow::Result<Outcome> {
@@ -142,7 +144,7 @@ impl Client {
     }
 
     fn ask_for_outcome(&self, request: &Request, patience: Option<Duration>) -> anyhow::Result<Outcome> {
-        let Response::Outcome(outcome) = self.ask(request, patience)? else { bail!(OTHER_QUESTION) };
+        let Response::Outcome(outcome) = self.ask(request, patience)? else { bail!(UNEXPECTED) };
         Ok(outcome)
     }
 

@@ -3,14 +3,13 @@
 mod beacon;
 mod client;
 mod folder;
-mod over_http;
 mod protocol;
 mod requests;
 mod server;
 mod target;
 
 pub use client::{Client, Silence};
-pub use protocol::{About, MAX_REQUEST_BYTES, Reply, Stage};
+pub use protocol::{About, MAX_REQUEST_BYTES, Reply, Stage, UNEXPECTED};
 pub use requests::Controls;
 pub use server::serve;
 pub use target::{Target, is_called};

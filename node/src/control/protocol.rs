@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 const VERSION: u32 = 1;
 /// Room for a definitions file, with its quotes escaped.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+pub const UNEXPECTED: &str = "the node gave an unexpected answer";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -4,10 +4,11 @@ use std::sync::{Arc, mpsc};
 use std::{process, thread};
 
 use leveret_admin::Admin;
+use leveret_engine::peer::Address;
 use leveret_server::Node;
 use leveret_server::operations::{Operation, Outcome};
 
-use super::protocol::{About, Reply, Request, Response, Stage};
+use super::protocol::{About, Reply, Request, Response, Stage, UNEXPECTED};
 use crate::departure::{Departures, Destination};
 use crate::stopping::Event;
 
@@ -60,6 +61,16 @@ impl Controls {
         if must_restart {
             let _ = self.events.send(Event::DepartureRecorded);
         }
+    }
+
+    /// For the HTTP API, which cannot restart the node by itself.
+    pub fn join_or_leave(&self, address: Option<Address>, respond: impl FnOnce(Result<Outcome, String>)) {
+        let request = address.map_or(Request::Operate(Operation::Leave { is_confirmed: true }), Request::Join);
+        self.carry_out(request, |response| match response {
+            Response::Outcome(outcome) => respond(Ok(outcome)),
+            Response::Error(reason) => respond(Err(reason)),
+            _ => respond(Err(UNEXPECTED.to_owned())),
+        });
     }
 
     fn describe(&self) -> About {

@@ -5,12 +5,11 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, bail};
-use leveret_server::operations::{Operation, Outcome};
 
 use super::beacon;
 use super::client::{Client, Silence};
 use super::folder::SocketFolder;
-use crate::configuration;
+use crate::{configuration, node_name};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -25,8 +24,7 @@ pub struct Target {
 
 impl Target {
     pub fn find(&self, patience: Option<Duration>) -> anyhow::Result<Client> {
-        let by_default =
-            || env::var("RABBITMQ_NODENAME").ok().filter(|name| !name.is_empty() && self.data_dir.is_none());
+        let by_default = || configuration::variable("RABBITMQ_NODENAME").filter(|_| self.data_dir.is_none());
         let Some(wanted) = self.node.clone().or_else(by_default) else { return self.local(patience) };
         if self.data_dir.is_none()
             && let Some(client) = search(Some(&wanted), patience)?
@@ -38,7 +36,7 @@ impl Target {
             self.local(patience).map_err(|error| if self.data_dir.is_some() { error } else { absent().into() })?;
         let own = client.describe()?.name;
         if !is_called(&own, &wanted) {
-            let Ok(Outcome::Status(status)) = client.operate(Operation::Status) else { bail!(absent()) };
+            let Ok(status) = client.status() else { bail!(absent()) };
             let member = status.nodes.into_iter().find(|node| is_called(&node.name, &wanted));
             let stranger = || Silence::NotRunning(format!("{}, or in the cluster of {own}", absent()));
             client.stands_in_for = Some(member.ok_or_else(stranger)?.name);
@@ -50,7 +48,7 @@ impl Target {
         if let Some(data_dir) = &self.data_dir {
             return Ok(Client::new(data_dir.clone(), None, patience));
         }
-        if let Some(client) = come_upon(configuration::data_dir(&configuration::node_name(None)?), patience)? {
+        if let Some(client) = come_upon(configuration::data_dir(&node_name::resolve(None)?), patience)? {
             return Ok(client);
         }
         let absent = "no node is running on this machine; start one, or name its directory with --data-dir";

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::call::Call;
-use crate::cluster::output::{Output, write_line};
+use crate::output::{Output, write_line};
 use crate::terminal::printable;
 
 pub enum Answer {

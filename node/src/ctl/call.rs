@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::answer::Answer;
 use super::failure::{BAD_DATA, NO_USER, TIMED_OUT, UNAVAILABLE, USAGE, failure};
 use super::grammar::{Needs, Verb};
-use crate::cluster::output::write_line;
 use crate::control::{About, Client, Reply, Stage, Target};
+use crate::output::{warn, write_line};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -26,6 +26,12 @@ pub struct Call {
 
 pub fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// Puts a value in place of each `{name}`.
+pub fn expand(template: &str, value_of: impl Fn(&str) -> String) -> String {
+    let part = |part: &str| part.split_once('}').map_or(part.to_owned(), |(name, rest)| value_of(name) + rest);
+    template.split('{').map(part).collect()
 }
 
 impl Call {
@@ -135,12 +141,7 @@ impl Call {
     }
 
     fn fill_with(&self, template: &str, write: fn(&str) -> String) -> String {
-        let part = |part: &str| match part.split_once('}') {
-            Some(("node", rest)) => write(self.node()) + rest,
-            Some((name, rest)) => write(&self.words(name).join(", ")) + rest,
-            None => part.to_owned(),
-        };
-        template.split('{').map(part).collect()
+        expand(template, |name| if name == "node" { write(self.node()) } else { write(&self.words(name).join(", ")) })
     }
 
     /// `route` is a method and a path below /api/. Any status is an answer.
@@ -191,7 +192,7 @@ impl Call {
         let body: Value = serde_json::from_str(&body).unwrap_or_default();
         if status < 300 {
             for warning in body["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-                let _ = write_line(&mut io::stderr(), format!("warning: {warning}"));
+                warn(warning);
             }
             return Ok(body);
         }

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::cluster::output::{Output, complain};
+use crate::output::{Output, complain};
 use call::Call;
 pub use grammar::{TOOLS, Tool};
 

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use chrono::DateTime;
-use segment_format::layout::file::{DAMAGED_FOLDER, IDENTITY_NAMES, METADATA_STORE, store_name};
+use segment_format::layout::file::{DAMAGED_FOLDER, IDENTITY_NAMES, METADATA_STORE, store_number};
 
 const PREFIX: &str = "set-aside-";
 
@@ -45,8 +45,5 @@ pub fn move_data(data_dir: &Path, folder: &str) -> anyhow::Result<()> {
 }
 
 fn is_data(name: &str) -> bool {
-    let number = name.rsplit('-').next().and_then(|number| number.parse().ok());
-    number.is_some_and(|number| store_name(number) == name)
-        || IDENTITY_NAMES.contains(&name)
-        || [METADATA_STORE, DAMAGED_FOLDER].contains(&name)
+    store_number(name).is_some() || IDENTITY_NAMES.contains(&name) || [METADATA_STORE, DAMAGED_FOLDER].contains(&name)
 }

@@ -12,6 +12,7 @@ use rustix::fs::OFlags;
 
 use super::finding::Finding;
 use crate::settings;
+use crate::terminal::counted;
 
 const MAX_SYNCS: usize = 100;
 const TIME_FOR_SYNCS: Duration = Duration::from_secs(1);
@@ -99,7 +100,8 @@ fn time_syncs(file: &File) -> io::Result<Vec<Duration>> {
 fn judge_syncs(mut times: Vec<Duration>) -> Finding {
     times.sort();
     let [median, longest] = [times.get(times.len() / 2), times.last()].map(|time| time.copied().unwrap_or_default());
-    let found = format!("{median:.1?} in the median of {} synced writes, and {longest:.1?} at most", times.len());
+    let writes = counted(times.len(), "synced write");
+    let found = format!("{median:.1?} in the median of {writes}, and {longest:.1?} at most");
     match median > SLOW_SYNC {
         true => Finding::warning("sync_latency", found, "use a solid-state disk that nothing else keeps busy"),
         false => Finding::ok("sync_latency", found),

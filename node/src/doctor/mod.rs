@@ -12,8 +12,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::cluster::output::Output;
 use crate::configuration::Configuration;
+use crate::output::Output;
 use crate::{serve, settings};
 use finding::{Finding, Verdict};
 

@@ -14,7 +14,9 @@ use clap::error::{ContextKind, ContextValue};
 use leveret_migrate::{Address, Migration, Mode, Request};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::terminal::{is_agreed, printable};
+use crate::configuration::variable;
+use crate::output::{Output, complain};
+use crate::terminal::is_agreed;
 
 #[derive(clap::Args)]
 #[command(after_help = "An administrator's name and password go in each URL, or in LEVERET_FROM_USER, \
@@ -68,16 +70,13 @@ pub fn without_passwords(mut error: clap::Error) -> clap::Error {
 }
 
 pub fn run(options: Options) -> ExitCode {
-    migrate(options).unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(format!("{error:#}")));
-        ExitCode::FAILURE
-    })
+    Output { is_json: false }.finish(migrate(options))
 }
 
 fn migrate(options: Options) -> anyhow::Result<ExitCode> {
     let address = |side: &str, url, amqp_url| {
-        let variable = |name| std::env::var(format!("LEVERET_{side}_{name}")).ok().filter(|it| !it.is_empty());
-        Address { url, amqp_url, user: variable("USER"), password: variable("PASSWORD") }
+        let [user, password] = ["USER", "PASSWORD"].map(|name| variable(&format!("LEVERET_{side}_{name}")));
+        Address { url, amqp_url, user, password }
     };
     let mode = match (options.live, options.cut_over) {
         (true, _) => Mode::Live,
@@ -115,7 +114,7 @@ fn migrate(options: Options) -> anyhow::Result<ExitCode> {
     }
     let outcome = migration.carry_out(&output::Progress::new(should_stop));
     output::write_outcome(&mut io::stdout(), &outcome)?;
-    outcome.failures.iter().for_each(|failure| eprintln!("error: {}", printable(failure)));
+    outcome.failures.iter().for_each(complain);
     if !outcome.failures.is_empty() {
         bail!(
             "the migration is not finished; what has not moved is still on the source, and the same \

@@ -7,8 +7,9 @@ use chrono::DateTime;
 use clap::Args;
 use segment_format::{Error, Finding, FindingKind, LogName, Reader, Selection};
 
-use super::output::{warn, warn_if_guessing, write_json};
+use super::output::{warn_if_guessing, write_json};
 use super::{Target, message};
+use crate::output::warn;
 use crate::terminal::printable;
 
 #[derive(Args)]

@@ -1,6 +1,5 @@
 //! JSON, warnings and the small things that reports have in common.
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -8,11 +7,7 @@ use std::path::Path;
 use segment_format::{LogName, Store};
 use serde_json::{Value, json};
 
-use crate::terminal::printable;
-
-pub fn warn(what: impl Display) {
-    let _ = writeln!(io::stderr(), "warning: {}", printable(what.to_string()));
-}
+use crate::output::warn;
 
 pub fn warn_if_guessing(store: &Store) {
     if !store.has_checkpoint() {

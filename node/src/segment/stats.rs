@@ -6,7 +6,8 @@ use segment_format::{FileUsage, Reader};
 use serde_json::{Value, json};
 
 use super::Target;
-use super::output::{relative, size, warn, warn_if_guessing, write_json};
+use super::output::{relative, size, warn_if_guessing, write_json};
+use crate::output::warn;
 use crate::terminal::write_table;
 
 pub fn run(target: &Target, out: &mut impl Write) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Target;
 use super::output::{relative, size, warn_if_guessing, with_offsets, with_owner, write_json};
-use crate::terminal::printable;
+use crate::terminal::{counted, printable};
 
 pub fn run(target: &Target, out: &mut impl Write, status: &mut ExitCode) -> anyhow::Result<()> {
     let reader = Reader::open(&target.path)?;
@@ -56,5 +56,6 @@ pub fn run(target: &Target, out: &mut impl Write, status: &mut ExitCode) -> anyh
         writeln!(out, "       delete each report in damaged/ once its loss is dealt with")?;
     }
     let verdict = if failures == 0 { "ok".to_owned() } else { format!("damaged (errors: {failures})") };
-    Ok(writeln!(out, "{verdict}: {files} files, {}, {live} readable live messages", size(bytes))?)
+    let (files, live) = (counted(files, "file"), counted(live, "readable live message"));
+    Ok(writeln!(out, "{verdict}: {files}, {}, {live}", size(bytes))?)
 }

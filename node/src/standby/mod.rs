@@ -8,9 +8,10 @@ use anyhow::bail;
 use leveret_server::operations::{Operation, Outcome};
 use leveret_server::standby::{MAX_READY_LAG_SECONDS, SiteOperation, SiteReport, SiteStatus};
 
-use crate::cluster::output::{self, Output, UNEXPECTED};
 use crate::consent::{Consent, plan_and_do};
-use crate::control::{Client, Target};
+use crate::control::{Client, Target, UNEXPECTED};
+use crate::output::{Output, complain};
+use crate::terminal::counted;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +66,7 @@ fn carry_out(command: Command, client: &Client, output: &Output) -> anyhow::Resu
             let report = ask(SiteOperation::Rehearse)?;
             output.print(&report, |out| text::write_rehearsal(out, &report))?;
             if let Some(reason) = unreadiness(&report.status) {
-                output::complain(format!("this site is not ready to take over: {reason}"));
+                complain(format!("this site is not ready to take over: {reason}"));
                 return Ok(ExitCode::FAILURE);
             }
             Ok(ExitCode::SUCCESS)
@@ -95,7 +96,7 @@ fn unreadiness(status: &SiteStatus) -> Option<String> {
     let unfit = status.queues.iter().filter(|queue| !queue.is_fit()).count();
     Some(match (&status.error, status.lag_seconds) {
         (Some(error), _) => format!("it follows no primary: {error}"),
-        _ if unfit > 0 => format!("see the notes on {}", output::queues(unfit)),
+        _ if unfit > 0 => format!("see the notes on {}", counted(unfit, "queue")),
         (_, None) => "nothing has been copied yet".to_owned(),
         (_, Some(lag)) if lag > MAX_READY_LAG_SECONDS => format!("it is over {MAX_READY_LAG_SECONDS} s behind"),
         _ if !status.missing_vhosts.is_empty() => "`standby.vhosts` lists vhosts that the primary lacks".to_owned(),

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use leveret_server::standby::{CopyStatus, Follower, SET_ASIDE_FOLDER, SetAside, SiteReport, SiteStatus};
 
-use crate::cluster::output::{queues, write_line};
-use crate::terminal::{moment, write_table};
+use crate::output::write_line;
+use crate::terminal::{counted, moment, write_table};
 
 /// A queue that is further behind is listed unasked.
 const NOTABLE_LAG_SECONDS: f64 = 5.0;
@@ -34,11 +34,11 @@ fn write_lag(out: &mut dyn Write, status: &SiteStatus) -> io::Result<()> {
     let at_least = if status.queues.iter().any(|queue| queue.lag_messages.is_none()) { "at least " } else { "" };
     match (status.lag_seconds, status.lag_messages) {
         (None, _) => writeln!(out, "Lag: nothing has been copied yet")?,
-        (lag, Some(messages)) => writeln!(out, "Lag: {at_least}{messages} messages, {}", seconds(lag))?,
+        (lag, Some(messages)) => writeln!(out, "Lag: {at_least}{}, {}", counted(messages, "message"), seconds(lag))?,
         (lag, None) => writeln!(out, "Lag: {}; how many messages that is, only the primary knows", seconds(lag))?,
     }
     if status.incomplete_queues > 0 {
-        writeln!(out, "Not yet copied whole: {}", queues(status.incomplete_queues))?;
+        writeln!(out, "Not yet copied whole: {}", counted(status.incomplete_queues, "queue"))?;
     }
     write_vhosts(out, status)
 }

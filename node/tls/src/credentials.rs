@@ -55,8 +55,7 @@ pub fn load(options: &Options, peer_host: Option<&str>) -> anyhow::Result<Loaded
         expiries.extend(ends.filter_map(|unix_seconds| Some(Expiry { key, file: file?.clone(), unix_seconds })));
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-    let mut provider = ring::default_provider();
+    let mut provider = crate::provider();
     let suite = |number: &u16| ring::ALL_CIPHER_SUITES.iter().find(|suite| u16::from(suite.suite()) == *number);
     provider.cipher_suites = options.cipher_suites.iter().filter_map(suite).copied().collect();
     let (key, file) = options.key_file.as_ref().map_or(("certfile", own_file), |file| ("keyfile", file));

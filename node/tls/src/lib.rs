@@ -18,3 +18,8 @@ pub use credentials::Expiry;
 pub use doorways::{ClientDoor, PeerDoor};
 pub use link_door::LinkDoor;
 pub use renewal::Credentials;
+
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    rustls::crypto::ring::default_provider()
+}

@@ -10,7 +10,6 @@ use leveret_config::tls::Password;
 use leveret_links::Tls;
 use leveret_server::{Encrypt, LinkDoorway};
 use rustls::client::{Resumption, WebPkiServerVerifier};
-use rustls::crypto::ring;
 use rustls::pki_types::{Der, ServerName, TrustAnchor};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
@@ -95,8 +94,7 @@ fn load(tls: &Tls) -> anyhow::Result<Arc<ClientConfig>> {
         None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     }
     ensure!(!roots.is_empty(), "there is no usable authority to check the broker with; name one with `cacertfile`");
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = Arc::new(ring::default_provider());
+    let provider = Arc::new(crate::provider());
     let rigour = match (tls.trusts_anyone, tls.ignores_name) {
         (true, _) => Rigour::AnyCertificate,
         (_, true) => Rigour::AnyName,

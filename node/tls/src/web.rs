@@ -1,20 +1,13 @@
 //! TLS for the requests that a node or a command makes over HTTPS.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Context;
 use leveret_config::discovery::WebService;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, TlsConfig, TlsConfigBuilder};
 
 use crate::pem;
-
-pub fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 /// Those in the file, or else the system's.
 pub fn authorities(file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
@@ -29,7 +22,9 @@ fn converted(certificates: &[CertificateDer<'_>]) -> Vec<Certificate<'static>> {
 }
 
 pub fn trusting(authorities: &[CertificateDer<'_>]) -> TlsConfigBuilder {
-    TlsConfig::builder().unversioned_rustls_crypto_provider(provider()).root_certs(converted(authorities).into())
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(crate::provider().into())
+        .root_certs(converted(authorities).into())
 }
 
 /// Reads the files. The service's URL is not looked at.

@@ -16,6 +16,11 @@ pub fn store_name(number: usize) -> String {
     format!("store-{number}")
 }
 
+/// `None` unless [`store_name`] gives this very name.
+pub fn store_number(name: &str) -> Option<usize> {
+    name.strip_prefix("store-")?.parse().ok().filter(|number| store_name(*number) == name)
+}
+
 /// Numbers a store's journal and segment files. Journals take the even ids and keep them when they become
 /// segments by rename; packed segments take the odd ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,10 +10,18 @@ pub mod record;
 pub mod replay;
 pub mod scan;
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// The unit of direct I/O, and the most that one bad sector is assumed to take with it.
 pub const DISK_BLOCK_BYTES: usize = 4096;
+
+/// `extent`, cut where one disk block ends and the next begins.
+pub(crate) fn by_disk_block(extent: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let starts = (extent.start / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES..extent.end).step_by(DISK_BLOCK_BYTES);
+    starts.map(|start| start.max(extent.start)..(start + DISK_BLOCK_BYTES).min(extent.end))
+}
 
 /// Numbers and indexes stay far below this, so sums of them cannot overflow whatever a file says.
 const MAX_NUMBER: u64 = 1 << 62;
@@ -21,7 +29,7 @@ const MAX_NUMBER: u64 = 1 << 62;
 /// A set of item numbers.
 pub type Numbers = roaring::RoaringTreemap;
 
-pub fn numbers_in(range: std::ops::Range<u64>) -> Numbers {
+pub fn numbers_in(range: Range<u64>) -> Numbers {
     let mut numbers = Numbers::new();
     numbers.insert_range(range);
     numbers

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use super::error::{Error, IoContext};
 use super::mapping::Mapping;
-use crate::layout::DISK_BLOCK_BYTES;
 use crate::layout::file::{FileError, FileHeader, HEADER_BYTES};
+use crate::layout::{DISK_BLOCK_BYTES, by_disk_block};
 
 pub const WHOLE: Range<u32> = 0..u32::MAX;
 /// Where a file's first frame starts.
@@ -87,8 +87,7 @@ fn copy(file: &File, extent: Range<usize>) -> io::Result<Vec<u8>> {
     if file.read_exact_at(&mut bytes, extent.start as u64).is_ok() {
         return Ok(bytes);
     }
-    for start in (extent.start / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES..extent.end).step_by(DISK_BLOCK_BYTES) {
-        let (start, end) = (start.max(extent.start), (start + DISK_BLOCK_BYTES).min(extent.end));
+    for Range { start, end } in by_disk_block(&extent) {
         let part = &mut bytes[start - extent.start..end - extent.start];
         match file.read_exact_at(part, start as u64) {
             Err(error) if error.raw_os_error() == Some(EIO) || error.kind() == io::ErrorKind::UnexpectedEof => {

@@ -255,7 +255,6 @@ impl<'a> Survey<'a> {
         let all_gaps = gaps.clone();
         for (log, mut numbers) in std::mem::take(&mut self.owed) {
             // What a journal file owes, replay has found: it can also read the next file's echo.
-            let (snapshot, id) = (self.snapshot, self.id);
             for run in snapshot.logs[&log].runs.iter().filter(|run| run.segment == id) {
                 let lost: Numbers = within(&numbers, run.numbers.clone()).collect();
                 numbers -= &lost;

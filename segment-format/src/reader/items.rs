@@ -44,7 +44,8 @@ pub struct Item {
     pub offset: u64,
     /// When the broker stored it, in milliseconds since the Unix epoch.
     pub time_ms: u64,
-    /// How to read [`Item::bytes`]: 1 is AMQP 0-9-1.
+    /// How to read [`Item::bytes`]: 1 is a message, 2 a delayed one and 3 one from the stream protocol, as in
+    /// `docs/format.md`.
     pub encoding: u8,
     pub is_live: bool,
     bytes: Bytes,

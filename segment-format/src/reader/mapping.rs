@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use memmap2::{Advice, Mmap, UncheckedAdvice};
 
-use crate::layout::DISK_BLOCK_BYTES;
+use crate::layout::by_disk_block;
 
 pub struct Mapping(Mmap);
 
@@ -32,8 +32,7 @@ impl Mapping {
             return Cow::Borrowed(&self.0[extent]);
         }
         let mut bytes = vec![0; extent.len()];
-        for start in (extent.start / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES..extent.end).step_by(DISK_BLOCK_BYTES) {
-            let part = start.max(extent.start)..(start + DISK_BLOCK_BYTES).min(extent.end);
+        for part in by_disk_block(&extent) {
             if self.fault_in(part.clone()) {
                 bytes[part.start - extent.start..part.end - extent.start].copy_from_slice(&self.0[part]);
             }

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use crate::layout::file::{
     CHECKPOINT_NAMES, DAMAGED_FOLDER, FileError, FileHeader, FileId, FileKind, IDENTITY_NAMES, METADATA_STORE,
-    store_name,
+    store_name, store_number,
 };
 use data_file::{DataFile, names_in};
 pub use error::Error;
@@ -86,8 +86,7 @@ impl Reader {
 
 fn classify_folder(path: &Path) -> Result<Subject, Error> {
     let names = names_in(path)?;
-    let store_number = |name: &String| name.strip_prefix("store-")?.parse().ok().filter(|n| store_name(*n) == *name);
-    let mut numbers: BTreeSet<usize> = names.iter().filter_map(store_number).collect();
+    let mut numbers: BTreeSet<usize> = names.iter().filter_map(|name| store_number(name)).collect();
     if !numbers.is_empty() || names.iter().any(|name| IDENTITY_NAMES.contains(&name.as_str())) {
         // A store that the identity counts is read even if its folder is gone, so that it is missed.
         for name in IDENTITY_NAMES {

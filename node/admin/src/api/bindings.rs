@@ -5,14 +5,14 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use leveret_broker::Name;
-use leveret_broker::metadata::{Binding, Destination, Exchange, Provision, Vhost};
+use leveret_broker::metadata::{Binding, Destination, Exchange, Vhost};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::exchanges;
 use crate::call::Call;
-use crate::listing::{Fields, show};
+use crate::fields::{Fields, show};
+use crate::json::{Object, table_to_json, text};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, table_to_json, text};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 static ESCAPED_IN_PATHS: AsciiSet = ESCAPED.remove(b'~');
@@ -146,7 +146,7 @@ pub async fn post(call: &Call) -> Answer {
         .map(|part| percent_encode(part.as_bytes(), &ESCAPED_IN_PATHS).to_string());
     check_destination(vhost, &binding)?;
     let change = vhost.to_bind(&call.by, binding)?;
-    call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
+    call.change(vhost, change).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("{destination}/{key}"))]).into_response())
 }
 
@@ -155,6 +155,6 @@ pub async fn delete(call: &Call) -> Answer {
     let binding = found(call)?.pop().ok_or_else(Failure::missing)?;
     check_destination(vhost, &binding)?;
     let change = vhost.to_unbind(&call.by, binding)?;
-    call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
+    call.change(vhost, change).await?;
     reply::done()
 }

@@ -6,11 +6,11 @@ use serde_json::{Value as Json, json};
 
 use super::connections::{self, Connection};
 use super::nodes::garbage_collection;
-use super::queue_figures::Survey;
+use super::survey::Survey;
 use crate::call::Call;
-use crate::listing::{CHANNEL_STATS, Fields, object, show};
+use crate::fields::{CHANNEL_STATS, Fields, object, show};
+use crate::json::{table_to_json, text};
 use crate::reply::{Answer, Failure};
-use crate::tables::{table_to_json, text};
 
 type Channel<'a> = (Connection<'a>, &'a ChannelDescription);
 /// A stream subscription has no channel.
@@ -109,11 +109,8 @@ pub async fn get(call: &Call) -> Answer {
     })
 }
 
-/// Whoever may see a vhost's queues may see their consumers.
 pub async fn consumers(call: &Call) -> Answer {
     let survey = survey(call, connections::selector(call), true).await?;
-    let mut all = connections::all_in(&survey);
-    all.retain(|(_, found)| call.metadata.vhost(&found.description.vhost).is_some_and(|vhost| call.may_see(vhost)));
-    let consumers = all_consumers(all).collect();
+    let consumers = all_consumers(connections::in_visible_vhosts(call, &survey)).collect();
     call.list(consumers, |consumer, fields| show_consumer(call, &survey, *consumer, fields)).await
 }

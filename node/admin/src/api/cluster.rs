@@ -32,11 +32,8 @@ pub async fn operate(call: &Call) -> Answer {
     let object = call.object()?;
     let is_confirmed = object.flag("confirm")?.unwrap_or(false);
     let address = || {
-        call.state
-            .options
-            .host
-            .peer_address(object.text("address")?)
-            .map_err(|why| Failure::bad(format!("`address`: {why}")))
+        let address = leveret_config::peer_address(object.text("address")?);
+        address.map(|(host, port)| Address { host, port }).map_err(|why| Failure::bad(format!("`address`: {why}")))
     };
     let here = &call.node().settings().cluster.node_name;
     let is_elsewhere = object.optional_text("node")?.is_some_and(|node| node != here);
@@ -66,7 +63,5 @@ pub async fn operate(call: &Call) -> Answer {
 async fn depart(call: &Call, address: Option<Address>) -> Answer {
     let (host, (respond, outcome)) = (call.state.options.host.clone(), tokio::sync::oneshot::channel());
     tokio::task::spawn_blocking(move || host.depart(address, Box::new(|outcome| drop(respond.send(outcome)))));
-    reply::ok(&to_json(
-        &outcome.await.map_err(|_| Failure::unavailable("the node is stopping"))?.map_err(Failure::bad)?,
-    ))
+    reply::ok(&to_json(&outcome.await.map_err(|_| Failure::stopping())?.map_err(Failure::bad)?))
 }

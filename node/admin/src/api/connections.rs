@@ -4,11 +4,11 @@ use leveret_server::inspection::{ConnectionFigures, Inquiry, Selector};
 use serde_json::json;
 
 use super::nodes::garbage_collection;
-use super::queue_figures::Survey;
+use super::survey::Survey;
 use crate::call::Call;
-use crate::listing::{Fields, SOCKET_STATS, show};
+use crate::fields::{Fields, SOCKET_STATS, show};
+use crate::json::{table_to_json, text};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{table_to_json, text};
 
 /// With its node.
 pub type Connection<'a> = (u64, &'a ConnectionFigures);
@@ -37,6 +37,13 @@ pub fn visible<'a>(call: &Call, survey: &'a Survey, names_one: bool) -> Result<V
         true => Err(Failure::missing()),
         false => Ok(all),
     }
+}
+
+/// Whoever may see a vhost's queues may see who uses them.
+pub fn in_visible_vhosts<'a>(call: &Call, survey: &'a Survey) -> Vec<Connection<'a>> {
+    let mut all = all_in(survey);
+    all.retain(|(_, found)| call.metadata.vhost(&found.description.vhost).is_some_and(|vhost| call.may_see(vhost)));
+    all
 }
 
 /// As other objects refer to it.

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use leveret_broker::metadata::{ExchangeDefinition, ExchangeKind, Provision, Vhost};
+use leveret_broker::metadata::{ExchangeDefinition, ExchangeKind, Vhost};
 use leveret_broker::traffic::Counter;
 use leveret_server::inspection::Inquiry;
 use serde_json::json;
 
-use super::queue_figures::Survey;
-use super::queues::name_in;
+use super::survey::Survey;
 use crate::call::Call;
-use crate::listing::{Fields, Stats, show};
+use crate::fields::{Fields, Stats, show};
+use crate::json::{Object, table_to_json};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, table_to_json};
 
 const STATS: Stats = &[("publish_in", &[Counter::Published]), ("publish_out", &[Counter::Routed])];
 
@@ -37,7 +36,7 @@ fn in_path(call: &Call) -> Result<(&Vhost, Arc<ExchangeDefinition>), Failure> {
 pub fn from_json(object: &Object) -> Result<ExchangeDefinition, Failure> {
     let flag = |key| object.flag(key).map(Option::unwrap_or_default);
     Ok(ExchangeDefinition {
-        name: name_in(object)?,
+        name: object.declared_name()?,
         kind: ExchangeKind::parse(object.optional_text("type")?.unwrap_or("direct").as_bytes())?,
         durable: flag("durable")?,
         auto_delete: flag("auto_delete")?,
@@ -89,13 +88,13 @@ pub async fn put(call: &Call) -> Answer {
     let vhost = call.vhost()?;
     let change = vhost.to_declare_exchange(&call.by, from_json(&call.object()?)?)?;
     let was_there = change.is_none();
-    call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
+    call.change(vhost, change).await?;
     reply::stored(was_there)
 }
 
 pub async fn delete(call: &Call) -> Answer {
     let (vhost, exchange) = in_path(call)?;
     let change = vhost.to_delete_exchange(&call.by, exchange.name.clone(), call.is_set("if-unused"))?;
-    call.provide(change.map(|change| Provision::Change { vhost: vhost.name.clone(), change })).await?;
+    call.change(vhost, change).await?;
     reply::done()
 }

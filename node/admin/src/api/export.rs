@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::{bindings, exchanges, limits, parameters, permissions, policies, queues, users, vhosts};
 use crate::RABBITMQ_VERSION;
 use crate::call::Call;
-use crate::listing::object;
+use crate::fields::object;
 use crate::reply::{self, Answer};
 
 /// The broker's own and connections' own are left out.

@@ -3,14 +3,14 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::http::StatusCode;
-use leveret_broker::Pattern;
 use leveret_broker::metadata::QueueKind;
+use leveret_broker::{Pattern, Resource};
 use leveret_server::inspection::{Health, Inquiry};
 use leveret_server::operations::{Operation, Outcome};
 use serde_json::{Value as Json, json};
 
 use super::nodes;
-use super::queue_figures::Survey;
+use super::survey::Survey;
 use crate::Certificate;
 use crate::call::Call;
 use crate::reply::{self, Answer, Failure};
@@ -33,7 +33,7 @@ fn when_full(health: &Health) -> Option<&'static str> {
 fn queue_to_json(call: &Call, vhost: &str, name: &str) -> Json {
     let kind =
         call.metadata.vhost(vhost).and_then(|vhost| vhost.queue(name).ok()).map_or(QueueKind::Quorum, |it| it.kind);
-    json!({ "name": name, "type": kind.name(), "virtual_host": vhost, "readable_name": format!("queue '{name}' in vhost '{vhost}'") })
+    json!({ "name": name, "type": kind.name(), "virtual_host": vhost, "readable_name": Resource::queue(vhost, name).to_string() })
 }
 
 pub async fn ready(call: &Call) -> Answer {

@@ -9,17 +9,15 @@ use axum::http::header;
 use bytes::Bytes;
 use leveret_broker::Name;
 use leveret_broker::access::Principal;
-use leveret_broker::metadata::{Author, Change, Declaration, Limit, Metadata, Provision, Vhost};
+use leveret_broker::metadata::{Author, Change, Declaration, Limit, Metadata, PROVISIONS_PER_ENTRY, Provision, Vhost};
 use serde_json::{Value as Json, json};
 
 use super::{bindings, exchanges, limits, link_definitions, parameters, permissions, policies, queues, users, vhosts};
 use crate::State;
 use crate::call::{Call, aside, rehearse};
+use crate::json::Object;
 use crate::reply::{self, Answer, Failure};
-use crate::tables::Object;
 
-/// Each entry of the log holds the first shard up for no longer than these take.
-const PROVISIONS_PER_ENTRY: usize = 200;
 const CLUSTER_SECTIONS: [&str; 5] = ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
 const VHOST_SECTIONS: [&str; 5] = ["parameters", "policies", "exchanges", "queues", "bindings"];
 

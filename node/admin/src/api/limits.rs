@@ -6,8 +6,8 @@ use leveret_broker::metadata::{Limit, Metadata, Provision};
 use serde_json::{Map, Value as Json, json};
 
 use crate::call::Call;
+use crate::json::{Object, required};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required};
 
 pub fn to_json(metadata: &Metadata, limits: [Limit; 2], name: &Name) -> Map<String, Json> {
     let entry = |limit: Limit| Some((limit.name().to_owned(), metadata.limit_as_set(limit, name)?.into()));

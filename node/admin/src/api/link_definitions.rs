@@ -3,8 +3,8 @@
 use leveret_links::{SHOVEL, Shovel, UPSTREAM, UPSTREAM_SET, Upstream, Uri};
 
 use crate::call::Call;
+use crate::json::{Object, required};
 use crate::reply::Failure;
-use crate::tables::{Object, required};
 
 /// Each URI with its key and the vhost that it leads to. None for a parameter of another component.
 pub type Reach = Vec<(&'static str, Uri, String)>;

@@ -1,6 +1,6 @@
 //! Watching, restarting, pausing and deleting shovels and, where `FEDERATION` is set, federation links.
 
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
 use chrono::DateTime;
 use leveret_broker::Name;
 use leveret_broker::metadata::{Annotation, Provision};
@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use super::parameters;
 use crate::call::Call;
-use crate::listing::{Fields, show};
+use crate::fields::{Fields, show};
 use crate::reply::{self, Answer, Failure};
 
 /// With its node, if one runs it.
@@ -147,7 +147,7 @@ pub async fn delete_shovel(call: &Call) -> Answer {
     let value = parameters::parsed(vhost.parameter(SHOVEL, &name).ok_or_else(Failure::missing)?);
     if value["internal"] == true && !call.is_set("force") {
         let reason = format!("shovel '{name}' is protected by `internal`, and deleting it takes force");
-        return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason));
+        return Err(Failure::not_allowed(reason));
     }
     call.provide(parameters::change(vhost.name.clone(), SHOVEL.into(), name, None)?).await.and_then(|()| reply::done())
 }

@@ -9,8 +9,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{exchanges, queues};
 use crate::call::{Call, aside};
+use crate::json::{Object, required, table_to_json, text};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required, table_to_json, text};
 
 const MAX_COUNT: u64 = 50_000;
 const DEFAULT_BROWSED: u64 = 20;

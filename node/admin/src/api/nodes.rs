@@ -7,7 +7,7 @@ use leveret_server::inspection::{Churn, Findings, Inquiry};
 use serde_json::{Map, Value as Json, json};
 
 use crate::call::Call;
-use crate::listing::{Fields, show};
+use crate::fields::{Fields, show};
 use crate::reply::{self, Answer, Failure};
 use crate::{PLUGINS, RABBITMQ_VERSION};
 
@@ -146,10 +146,9 @@ pub async fn relative_memory(call: &Call) -> Answer {
 }
 
 pub async fn logins(call: &Call) -> Answer {
-    let Findings { protocols, process, .. } = findings(call, Inquiry::default()).await?;
+    let findings = findings(call, Inquiry::default()).await?;
     let json = |(protocol, (good, bad)): (&str, (u64, u64))| json!({ "protocol": protocol, "auth_attempts": good + bad, "auth_attempts_failed": bad, "auth_attempts_succeeded": good });
-    let logins = protocols.iter().map(|(protocol, it)| (protocol.label(), (it.logins, it.failed_logins)));
-    call.list_json(logins.chain([("http", process.http_logins)]).map(json).collect()).await
+    call.list_json(findings.logins().map(json).collect()).await
 }
 
 /// Sources are not tracked, as in RabbitMQ by default. The log and the event exchange name them.

@@ -6,10 +6,10 @@ use leveret_server::inspection::{Activity, Findings, Inquiry, Listening, Queues}
 use serde_json::{Value as Json, json};
 
 use super::nodes;
-use super::queue_figures::Survey;
+use super::survey::Survey;
 use crate::RABBITMQ_VERSION;
 use crate::call::Call;
-use crate::listing::{CHANNEL_STATS, object, show};
+use crate::fields::{CHANNEL_STATS, object, show};
 use crate::reply::Answer;
 
 fn listeners(call: &Call, findings: &Findings) -> Vec<Json> {
@@ -24,7 +24,7 @@ fn listeners(call: &Call, findings: &Findings) -> Vec<Json> {
 
 pub async fn get(call: &Call) -> Answer {
     let survey = Survey::take(call, Inquiry { headcounts: true, queues: Queues::All, ..Inquiry::default() }).await?;
-    let vhosts: Vec<&Vhost> = call.metadata.vhosts().filter(|vhost| call.is_monitor() || call.may_see(vhost)).collect();
+    let vhosts: Vec<&Vhost> = call.metadata.vhosts().filter(|vhost| call.may_monitor(vhost)).collect();
     let mut activity = Activity::default();
     match call.is_monitor() {
         true => activity = survey.all.total,

@@ -10,8 +10,8 @@ use serde_json::{Value as Json, json};
 
 use super::{limits, link_definitions, policies};
 use crate::call::Call;
+use crate::json::{Object, required};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required};
 
 pub const LIMITS: &str = "vhost-limits";
 const OPERATOR_POLICY: &str = "operator_policy";

@@ -5,8 +5,8 @@ use leveret_broker::metadata::{Provision, Vhost};
 use serde_json::{Value as Json, json};
 
 use crate::call::Call;
+use crate::json::{Object, required};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required};
 
 pub fn to_json(vhost: &Vhost, only: Option<&str>) -> Vec<Json> {
     let all = vhost.permissions().filter(|(user, _)| only.is_none_or(|only| *only == ***user));

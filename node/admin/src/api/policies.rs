@@ -5,8 +5,8 @@ use leveret_broker::metadata::{ApplyTo, Author, Change, Policy, Provision};
 use serde_json::{Value as Json, json};
 
 use crate::call::Call;
+use crate::json::{Object, required, table_to_json};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required, table_to_json};
 
 const fn author(is_operator: bool) -> Author {
     if is_operator { Author::Operator } else { Author::User }
@@ -38,7 +38,7 @@ pub fn check_changeable(call: &Call, author: Author) -> Result<(), Failure> {
         return Ok(());
     }
     let reason = "`management.restrictions.operator_policy_changes.disabled` forbids that";
-    Err(Failure::new(axum::http::StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason))
+    Err(Failure::not_allowed(reason))
 }
 
 fn existing(call: &Call, author: Author) -> Result<Option<Json>, Failure> {
@@ -78,5 +78,5 @@ pub async fn delete<const OPERATOR: bool>(call: &Call) -> Answer {
     check_changeable(call, author(OPERATOR))?;
     existing(call, author(OPERATOR))?.ok_or_else(Failure::missing)?;
     let change = Change::ClearPolicy(author(OPERATOR), call.named("name").into());
-    call.provide([Provision::Change { vhost: call.vhost()?.name.clone(), change }]).await.and_then(|()| reply::done())
+    call.change(call.vhost()?, Some(change)).await.and_then(|()| reply::done())
 }

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
+use leveret_broker::Resource;
 use leveret_broker::access::{Permission, Principal};
-use leveret_broker::metadata::{Change, Declaration, Provision, QueueDefinition, QueueKind, Vhost};
+use leveret_broker::metadata::{Change, Declaration, QueueDefinition, QueueKind, Vhost};
 use leveret_broker::queue::{Answer as QueueAnswer, Request};
 use leveret_broker::traffic::Counter;
-use leveret_broker::{Name, Resource};
 use leveret_server::inspection::{Inquiry, Queues, Selector};
 use serde_json::{Map, Value as Json, json};
 
-use super::queue_figures::{Sum, Survey};
+use super::survey::{Sum, Survey};
 use super::{channels, connections, vhosts};
 use crate::call::Call;
-use crate::listing::{Fields, Listing, Stats, show};
+use crate::fields::{Fields, Stats, show};
+use crate::json::{Object, table_to_json};
+use crate::listing::Listing;
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, table_to_json};
 
 const QUEUE_TYPE: &str = "x-queue-type";
 const STATS: Stats = &[
@@ -37,12 +38,6 @@ pub fn arguments_of(queue: &QueueDefinition) -> Map<String, Json> {
     arguments
 }
 
-/// Line breaks are dropped from its name, as they are over AMQP.
-pub fn name_in(object: &Object) -> Result<Name, Failure> {
-    let name = Some(object.name("name")?.replace(['\r', '\n'], "")).filter(|name| !name.is_empty());
-    name.map(Name::from).ok_or_else(|| Failure::bad("`name` is empty"))
-}
-
 pub fn from_json(object: &Object, default_kind: QueueKind) -> Result<QueueDefinition, Failure> {
     let (mut object, mut arguments) = (object.clone(), object.object("arguments")?);
     let named = arguments.0.remove(QUEUE_TYPE).or(object.0.remove("type")).unwrap_or_default();
@@ -53,7 +48,7 @@ pub fn from_json(object: &Object, default_kind: QueueKind) -> Result<QueueDefini
         durable: object.flag("durable")?.unwrap_or(false),
         auto_delete: object.flag("auto_delete")?.unwrap_or(false),
         arguments: object.table("arguments")?,
-        ..QueueDefinition::durable(name_in(&object)?, default_kind)
+        ..QueueDefinition::durable(object.declared_name()?, default_kind)
     })
 }
 
@@ -190,7 +185,7 @@ pub async fn put(call: &Call) -> Answer {
             "`node` can only be {here}: declare a queue through the node that is to have it"
         )));
     }
-    call.provide([Provision::Change { vhost: vhost.name.clone(), change: Change::DeclareQueue(queue) }]).await?;
+    call.change(vhost, Some(Change::DeclareQueue(queue))).await?;
     // Someone else may have been first, with another kind of queue.
     let metadata = call.node().metadata();
     if let Some(Declaration::Existing(queue)) =

@@ -9,8 +9,8 @@ use leveret_server::inspection::{Inquiry, Queues};
 use leveret_server::operations::{Operation, QueueName};
 use serde_json::json;
 
-use super::queue_figures::Survey;
 use super::queues;
+use super::survey::Survey;
 use crate::call::Call;
 use crate::reply::{self, Answer, Failure};
 
@@ -21,7 +21,7 @@ fn check_changeable(call: &Call) -> Result<(), Failure> {
         return Ok(());
     }
     let reason = "`management.restrictions.quorum_queue_replica_operations.disabled` forbids that";
-    Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", reason))
+    Err(Failure::not_allowed(reason))
 }
 
 fn accepted() -> Answer {

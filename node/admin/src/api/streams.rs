@@ -10,12 +10,12 @@ use leveret_server::inspection::{Inquiry, Queues};
 use serde_json::{Value as Json, json};
 
 use super::connections::{self, Connection};
-use super::queue_figures::Survey;
 use super::queues;
+use super::survey::Survey;
 use crate::call::Call;
-use crate::listing::{Fields, show};
+use crate::fields::{Fields, show};
+use crate::json::{required, table_to_json};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{required, table_to_json};
 
 async fn survey(call: &Call, queues: Queues) -> Result<Survey, Failure> {
     let selector = Some(connections::selector(call));
@@ -29,14 +29,11 @@ fn visible<'a>(call: &Call, survey: &'a Survey) -> Result<Vec<Connection<'a>>, F
     if names_one && all.is_empty() { Err(Failure::missing()) } else { Ok(all) }
 }
 
-/// Whoever may see a vhost's queues may see who uses them.
 fn users_of_streams<'a>(call: &Call, survey: &'a Survey) -> Result<Vec<Connection<'a>>, Failure> {
     if call.optional("connection").is_some() {
         return visible(call, survey);
     }
-    let mut all = connections::all_in(survey);
-    all.retain(|(_, found)| call.metadata.vhost(&found.description.vhost).is_some_and(|vhost| call.may_see(vhost)));
-    Ok(all)
+    Ok(connections::in_visible_vhosts(call, survey))
 }
 
 fn details(call: &Call, (node, found): Connection<'_>) -> Json {

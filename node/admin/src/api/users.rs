@@ -10,8 +10,8 @@ use serde_json::{Value as Json, json};
 
 use super::limits;
 use crate::call::Call;
+use crate::json::{Object, required};
 use crate::reply::{self, Answer, Failure};
-use crate::tables::{Object, required};
 use crate::{Options, State};
 
 const ALGORITHMS: [(Hashing, &str); 3] = [

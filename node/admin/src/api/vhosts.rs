@@ -6,11 +6,12 @@ use leveret_broker::metadata::{Metadata, Provision, QueueKind, Vhost, VhostProfi
 use leveret_server::inspection::{Inquiry, Queues};
 use serde_json::{Map, Value as Json, json};
 
-use super::queue_figures::Survey;
+use super::nodes;
+use super::survey::Survey;
 use crate::call::Call;
-use crate::listing::{CHANNEL_STATS, Fields, SOCKET_STATS, show};
+use crate::fields::{CHANNEL_STATS, Fields, SOCKET_STATS, show};
+use crate::json::Object;
 use crate::reply::{self, Answer, Failure};
-use crate::tables::Object;
 
 /// RabbitMQ's `metadata`.
 pub fn profile_to_json(vhost: &Vhost) -> Json {
@@ -76,7 +77,7 @@ fn show_vhost(call: &Call, survey: &Survey, vhost: &Vhost, fields: &mut Fields<'
 }
 
 pub async fn list(call: &Call) -> Answer {
-    let vhosts = call.metadata.vhosts().filter(|vhost| call.is_monitor() || call.may_see(vhost)).collect();
+    let vhosts = call.metadata.vhosts().filter(|vhost| call.may_monitor(vhost)).collect();
     let survey = survey(call).await?;
     call.list(vhosts, |vhost, fields| show_vhost(call, &survey, vhost, fields)).await
 }
@@ -121,9 +122,5 @@ pub async fn protect(call: &Call) -> Answer {
 
 /// A vhost runs wherever its node does.
 pub async fn start(call: &Call) -> Answer {
-    let node = call.named_node()?;
-    match call.inspect(Inquiry::default()).await?.iter().any(|findings| findings.node == node) {
-        true => reply::done(),
-        false => Err(Failure::unavailable(format!("node {} is out of reach", call.node_name(node)))),
-    }
+    nodes::findings(call, Inquiry::default()).await.and_then(|_| reply::done())
 }

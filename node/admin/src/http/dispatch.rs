@@ -49,8 +49,7 @@ impl Gate {
             let handler = move |request| async move { handle(state, &room, route, request).await };
             router.route(route.path, on(method.expect("the table names only common methods"), handler))
         });
-        let not_allowed =
-            async || Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed");
+        let not_allowed = async || Failure::not_allowed("Method Not Allowed");
         let router = router.fallback(async || Failure::missing()).method_not_allowed_fallback(not_allowed);
         Self { state, router, has_started: AtomicBool::new(false) }
     }

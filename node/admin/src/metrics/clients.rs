@@ -82,10 +82,10 @@ pub fn write(page: &mut Page<'_>, findings: &Findings) {
     }
 }
 
-fn churn(page: &mut Page<'_>, Findings { churn, process, protocols, .. }: &Findings) {
+fn churn(page: &mut Page<'_>, findings: &Findings) {
     page.family(
         &["connection_churn_metrics"],
-        &[(Labels::default(), churn)],
+        &[(Labels::default(), findings.churn)],
         &[
             ("rabbitmq_connections_opened_total", "Connections opened", |it| it.connections_opened),
             ("rabbitmq_connections_closed_total", "Connections closed", |it| it.connections_closed),
@@ -97,10 +97,10 @@ fn churn(page: &mut Page<'_>, Findings { churn, process, protocols, .. }: &Findi
         ],
     );
     if page.wants_any(&["auth_attempt_metrics"]) {
-        let logins = protocols.iter().map(|(protocol, it)| (protocol.label(), (it.logins, it.failed_logins)));
-        let logins = logins.chain([("http", process.http_logins)]);
         page.table(
-            &Vec::from_iter(logins.map(|(protocol, counts)| (Labels::of(&[("protocol", protocol)]), counts))),
+            &Vec::from_iter(
+                findings.logins().map(|(protocol, counts)| (Labels::of(&[("protocol", protocol)]), counts)),
+            ),
             &[
                 ("rabbitmq_auth_attempts_total", "Attempts to log in", |(good, bad)| good + bad),
                 ("rabbitmq_auth_attempts_succeeded_total", "Logins accepted", |(good, _)| *good),

@@ -26,7 +26,7 @@ const HAS_DIED: u32 = 1 << 31;
 const IS_AMQP_1_0: u32 = 1 << 30;
 /// Properties with nothing but delivery mode 2.
 const PERSISTENT: &[u8] = &[0x10, 0x00, 2];
-const NO_PROPERTIES: &[u8] = &[0, 0];
+pub(crate) const NO_PROPERTIES: &[u8] = &[0, 0];
 
 /// One item: `exchange | routing key | properties | body`, the first two behind a byte of length, the third behind four.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +87,22 @@ impl<'a> Message<'a> {
         Properties::parse(self.properties).unwrap_or_default()
     }
 
+    /// The item, with its properties byte for byte as they are.
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { exchange, routing_key, properties, body, .. } = self;
+        let mut item = Vec::with_capacity(exchange.len() + routing_key.len() + properties.len() + body.len() + 6);
+        Self::put_route(&mut item, exchange, routing_key);
+        item.put_u32(properties.len() as u32 | self.flags());
+        item.put_slice(properties);
+        item.put_slice(body);
+        item
+    }
+
+    #[inline]
+    fn flags(&self) -> u32 {
+        (u32::from(self.has_died) * HAS_DIED) | (u32::from(self.is_amqp_1_0) * IS_AMQP_1_0)
+    }
+
     /// The item, with `properties` in place of its own.
     pub fn encode_with(&self, properties: &Properties<'_>) -> Vec<u8> {
         let mut item = Vec::with_capacity(self.properties.len() + self.body.len() + 512);
@@ -100,8 +116,7 @@ impl<'a> Message<'a> {
         item.put_u32(0);
         let start = item.len();
         properties.encode(item);
-        let flags = (u32::from(self.has_died) * HAS_DIED) | (u32::from(self.is_amqp_1_0) * IS_AMQP_1_0);
-        let length = (item.len() - start) as u32 | flags;
+        let length = (item.len() - start) as u32 | self.flags();
         item[start - 4..start].copy_from_slice(&length.to_be_bytes());
         item.put_slice(self.body);
     }

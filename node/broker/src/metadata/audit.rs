@@ -48,7 +48,7 @@ impl Change {
             Event::new(key).text("name", name).text("component", component)
         };
         let event = match self {
-            Self::DeclareQueue(_) | Self::DeleteQueue { .. } | Self::SetDefaultQueueKind(_) => return None,
+            Self::DeclareQueue(_) | Self::DeleteQueue { .. } => return None,
             Self::DeclareExchange(exchange) => Event::new("exchange.created")
                 .text("name", &exchange.name)
                 .text("type", exchange.kind.name())

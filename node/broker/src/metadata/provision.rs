@@ -8,6 +8,9 @@ use super::{Annotation, Change, Effect, ExchangeDefinition, ExchangeKind, Metada
 use crate::access::{Grant, Permissions, TopicGrant, TopicPermissions, User};
 use crate::{Code, Name, Refusal, event};
 
+/// Each entry of the metadata's log holds the first shard up for no longer than these take.
+pub const PROVISIONS_PER_ENTRY: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
     VhostConnections,

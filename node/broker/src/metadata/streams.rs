@@ -11,7 +11,7 @@ use super::{
 };
 use crate::access::Permission::{Configure, Read, Write};
 use crate::access::Principal;
-use crate::message::{Message, Table, TableBuilder, Value};
+use crate::message::{Message, NO_PROPERTIES, Table, TableBuilder, Value};
 use crate::{Code, Name, Refusal, Resource};
 
 pub const MAX_PARTITIONS: usize = 1000;
@@ -20,7 +20,6 @@ const LOCATOR: &str = "queue-leader-locator";
 const TEXT_SETTINGS: [&str; 2] = ["max-age", LOCATOR];
 const NUMBER_SETTINGS: [&str; 4] =
     ["max-length-bytes", "stream-max-segment-size-bytes", "initial-cluster-size", "stream-filter-size-bytes"];
-const NO_PROPERTIES: &[u8] = &[0, 0];
 
 /// Queue arguments without their `x-`, all as text. As in RabbitMQ, unknown ones are dropped.
 pub type StreamSettings<'a> = &'a [(&'a str, &'a str)];

@@ -159,6 +159,16 @@ fn a_table_nested_deeper_than_any_stack_is_refused() {
     assert_eq!(Table::parse(&nested), Err(Malformed::TooDeep));
 }
 
+#[test]
+fn a_message_is_encoded_as_it_is_decoded() {
+    let plain =
+        Message { exchange: b"e", routing_key: b"k", properties: b"\x10\0\x02", body: b"b", ..Message::default() };
+    assert_eq!(plain.encode(), [short(b"e"), short(b"k"), long(b"\x10\0\x02"), b"b".to_vec()].concat());
+    for message in [plain, Message { has_died: true, ..plain }, Message { is_amqp_1_0: true, ..plain }] {
+        assert_eq!(Message::decode(&message.encode()), Ok(message));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(500))]
 

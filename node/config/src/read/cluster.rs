@@ -31,7 +31,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
 }
 
 fn nodes(settings: &mut Settings) -> Vec<ListedNode> {
-    let nodes = settings.all("cluster_formation.classic_config.nodes.*", listed_node);
+    let nodes = settings.all("cluster_formation.classic_config.nodes.*", |text| Ok(text.parse::<ListedNode>()?));
     let (mut names, mut addresses) = (HashMap::new(), HashMap::new());
     for node in &nodes {
         let address = (node.value.name.host().to_ascii_lowercase(), node.value.port.unwrap_or(DEFAULT_PEER_PORT));
@@ -43,15 +43,6 @@ fn nodes(settings: &mut Settings) -> Vec<ListedNode> {
         }
     }
     nodes.into_iter().map(|node| node.value).collect()
-}
-
-fn listed_node(text: &str) -> Parsed<ListedNode> {
-    // All of a bare IPv6 address is the host, so a port after one needs brackets.
-    let whole = text.parse().map(|name| ListedNode { name, port: None });
-    let (Err(_), Some((name, port))) = (&whole, text.rsplit_once(':')) else { return Ok(whole?) };
-    let port = port.parse().ok().filter(|&port| port != 0 && (name.ends_with(']') || !name.contains(':')));
-    let port = port.ok_or("NAME@HOST, alone or with a port from 1 to 65535: a@db1, a@db1:25672 or a@[::1]:25672")?;
-    Ok(ListedNode { name: name.parse()?, port: Some(port) })
 }
 
 fn interface(text: &str) -> Parsed<IpAddr> {

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
-use super::network::host;
+use super::network::host_name;
 use crate::Config;
 use crate::discovery::{Aws, Consul, Discovery, Kubernetes, ServiceAddress, WebService};
 use crate::settings::{Setting, Settings};
@@ -49,10 +49,6 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         Backend::Aws => Some(Discovery::Aws(aws(settings, &chosen))),
         Backend::Kubernetes => Some(Discovery::Kubernetes(kubernetes(settings))),
     };
-}
-
-fn host_name(text: &str) -> Parsed<String> {
-    host(text).map(str::to_owned).ok_or_else(|| "a host name or an IP address".to_owned())
 }
 
 fn secret(text: &str) -> Parsed<Password> {

@@ -1,13 +1,13 @@
 //! The `management.*` and `prometheus.*` keys, but for those of TLS.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::list_or_none;
+use super::network::ip_address;
 use crate::Config;
 use crate::http::Endpoint;
 use crate::settings::Settings;
-use crate::value::{Kilobyte, Parsed, boolean, integer, size, word};
+use crate::value::{Kilobyte, Parsed, boolean, integer, milliseconds, size, word};
 
 const HEADERS: [(&str, &str); 5] = [
     ("management.csp.policy", "content-security-policy"),
@@ -27,9 +27,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
         (&mut http.prometheus, "prometheus.tcp.listener", "prometheus.tcp.idle_timeout"),
     ] {
         settings.set(&mut endpoint.is_disabled, listener, word(&[("none", true)]));
-        settings.set(&mut endpoint.idle_timeout, idle_timeout, |text| {
-            integer(1..=u64::from(u32::MAX))(text).map(Duration::from_millis)
-        });
+        settings.set(&mut endpoint.idle_timeout, idle_timeout, milliseconds);
     }
 
     settings.set(&mut http.path_prefix, "management.path_prefix", path);
@@ -57,7 +55,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
 }
 
 fn address(settings: &mut Settings, endpoint: &mut Endpoint, ip_key: &'static str, port_key: &'static str) {
-    let interface = settings.value(ip_key, |text| text.parse::<IpAddr>().map_err(|_| "an IP address".to_owned()));
+    let interface = settings.value(ip_key, ip_address);
     let port = settings.value(port_key, integer(0..=u16::MAX));
     endpoint.is_configured |= interface.is_some() || port.is_some();
     (endpoint.interface, endpoint.port) = (interface.or(endpoint.interface), port.unwrap_or(endpoint.port));

@@ -8,19 +8,6 @@ use crate::{Config, LogLevel, LogOutput, Rotation, Schedule};
 
 const DEFAULT_FILE_NAME: &str = "leveret.log";
 
-/// RabbitMQ has the eight levels of syslog; the four that Leveret lacks fall to a neighbour.
-const LEVELS: &[(&str, LogLevel)] = &[
-    ("debug", LogLevel::Debug),
-    ("info", LogLevel::Info),
-    ("notice", LogLevel::Warning),
-    ("warning", LogLevel::Warning),
-    ("error", LogLevel::Error),
-    ("critical", LogLevel::Error),
-    ("alert", LogLevel::Error),
-    ("emergency", LogLevel::Error),
-    ("none", LogLevel::None),
-];
-
 struct OutputKeys {
     level: &'static str,
     formatter: &'static str,
@@ -33,7 +20,7 @@ const FILE: OutputKeys =
     OutputKeys { level: "log.file.level", formatter: "log.file.formatter", why_off: "`log.file` names no file" };
 
 pub(super) fn read(settings: &mut Settings, config: &mut Config) {
-    let default_level = settings.value("log.default.level", word(LEVELS)).unwrap_or(LogLevel::Info);
+    let default_level = settings.value("log.default.level", word(&LogLevel::NAMES)).unwrap_or(LogLevel::Info);
     let console_off = settings.one("log.console", boolean).filter(|console| !console.value);
     let path = file_path(settings);
     if let (Some(console_off), None) = (&console_off, &path) {
@@ -101,7 +88,7 @@ fn file_path(settings: &mut Settings) -> Option<PathBuf> {
 }
 
 fn output(settings: &mut Settings, keys: &OutputKeys, is_on: bool, default_level: LogLevel) -> Option<LogOutput> {
-    let level = settings.one(keys.level, word(LEVELS));
+    let level = settings.one(keys.level, word(&LogLevel::NAMES));
     let json = settings.one(keys.formatter, word(&[("plaintext", false), ("json", true)]));
     if !is_on {
         level.inspect(|level| settings.overruled(level, keys.why_off));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::list_or_none;
-use crate::settings::Settings;
+use crate::settings::{Setting, Settings};
 use crate::value::{Kilobyte, Parsed, boolean, integer, size};
 use crate::{Config, Listener, TcpOptions};
 
@@ -33,6 +33,12 @@ pub(super) fn tcp_options(settings: &mut Settings, tcp: &mut TcpOptions, prefix:
     tcp.receive_buffer_bytes = settings.value(&format!("{prefix}.recbuf"), &buffer_size);
 }
 
+pub(super) fn require_free(settings: &mut Settings, listener: &Setting<Listener>, taken: &[&[Listener]]) {
+    if listener.value.port != 0 && taken.iter().any(|others| others.contains(&listener.value)) {
+        settings.reject(listener, "repeats the address of another listener");
+    }
+}
+
 pub(super) fn listener(text: &str) -> Parsed<Listener> {
     let allowed = || "a port from 0 to 65535, alone or after a host: 5672, 127.0.0.1:5672 or [::1]:5672".to_owned();
     // RabbitMQ writes IPv6 without brackets (`:::5672`), so the port is whatever follows the last colon.
@@ -43,7 +49,15 @@ pub(super) fn listener(text: &str) -> Parsed<Listener> {
     Ok(Listener { host, port: port.parse().map_err(|_| allowed())? })
 }
 
-pub(super) fn host(text: &str) -> Option<&str> {
+pub(super) fn host_name(text: &str) -> Parsed<String> {
+    host(text).map(str::to_owned).ok_or_else(|| "a host name or an IP address".to_owned())
+}
+
+pub(super) fn ip_address(text: &str) -> Parsed<IpAddr> {
+    text.parse().map_err(|_| "an IP address".to_owned())
+}
+
+fn host(text: &str) -> Option<&str> {
     if let Some(bracketed) = text.strip_prefix('[') {
         return bracketed.strip_suffix(']').filter(|address| address.parse::<Ipv6Addr>().is_ok());
     }

@@ -1,6 +1,6 @@
 //! Where this site meets its standby or its primary.
 
-use super::network::listener;
+use super::network::{listener, require_free};
 use crate::settings::Settings;
 use crate::value::{Parsed, name, path};
 use crate::{Config, Listener};
@@ -12,10 +12,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let secret_file = settings.one("standby.secret_file", path);
     let standby = &mut config.standby;
     for listener in listeners {
-        if listener.value.port != 0 && config.listeners.iter().chain(&standby.listeners).any(|it| *it == listener.value)
-        {
-            settings.reject(&listener, "repeats the address of another listener");
-        }
+        require_free(settings, &listener, &[&config.listeners, &standby.listeners]);
         standby.listeners.push(listener.value);
     }
     standby.primaries = primaries.into_iter().map(|primary| primary.value).collect();

@@ -1,7 +1,7 @@
 //! The `stream.*` keys.
 
 use super::list_or_none;
-use super::network::{host, listener, tcp_options};
+use super::network::{host_name, listener, require_free, tcp_options};
 use super::protocol::{MAX_MESSAGE_BYTES, MIN_FRAME_BYTES};
 use crate::settings::{Setting, Settings};
 use crate::stream::Entrance;
@@ -16,7 +16,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     if let Some(listeners) = list_or_none(settings, "stream.listeners.tcp", "stream.listeners.tcp.*", listener) {
         config.stream.plain.listeners.clear();
         for listener in listeners {
-            require_free(settings, config, &listener);
+            require_free(settings, &listener, &taken(config));
             config.stream.plain.listeners.push(listener.value);
         }
     }
@@ -31,24 +31,18 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
 /// Once AMQP's TLS listeners are known.
 pub(super) fn read_tls(settings: &mut Settings, config: &mut Config, listeners: Vec<Setting<Listener>>) {
     for listener in listeners {
-        require_free(settings, config, &listener);
+        require_free(settings, &listener, &taken(config));
         config.stream.tls.listeners.push(listener.value);
     }
     advertised(settings, &mut config.stream.tls, "stream.advertised_tls", "no `stream.listeners.ssl.*` is set");
 }
 
-fn require_free(settings: &mut Settings, config: &Config, listener: &Setting<Listener>) {
-    let taken =
-        [&config.listeners, &config.tls.listeners, &config.stream.plain.listeners, &config.stream.tls.listeners];
-    if listener.value.port != 0 && taken.into_iter().any(|others| others.contains(&listener.value)) {
-        settings.reject(listener, "repeats the address of another listener");
-    }
+fn taken(config: &Config) -> [&[Listener]; 4] {
+    [&config.listeners, &config.tls.listeners, &config.stream.plain.listeners, &config.stream.tls.listeners]
 }
 
 fn advertised(settings: &mut Settings, entrance: &mut Entrance, prefix: &str, why_unused: &str) {
-    let parse_host =
-        |text: &str| host(text).map(str::to_owned).ok_or_else(|| "a host name or an IP address".to_owned());
-    let host = settings.one(&format!("{prefix}_host"), parse_host);
+    let host = settings.one(&format!("{prefix}_host"), host_name);
     let port = settings.one(&format!("{prefix}_port"), integer(1..=u16::MAX));
     if entrance.listeners.is_empty() {
         host.iter().for_each(|setting| settings.overruled(setting, why_unused));

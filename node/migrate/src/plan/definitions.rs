@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use super::{Plan, list, say};
 use crate::Mode;
 use crate::definitions::{SECTIONS, named, place, queue_kind, text};
-use crate::links::{LinkName, is_link};
+use crate::links::LinkName;
 use crate::survey::Survey;
 
 pub fn describe(survey: &Survey, plan: &mut Plan) {
@@ -123,7 +123,7 @@ fn links(survey: &Survey, plan: &mut Plan) {
     let readers = running.iter().filter(|it| !it["value"]["src-consumer-args"]["x-stream-offset"].is_null());
     let consequence = "on the target they begin again at their x-stream-offset";
     list(&mut plan.left, "Places of shovels in streams", consequence, readers.map(|it| named(it)));
-    let upstreams = survey.definitions.of("parameters").iter().filter(|it| is_link(it) && it["component"] == UPSTREAM);
+    let upstreams = survey.definitions.of("parameters").iter().filter(|it| it["component"] == UPSTREAM);
     let consequence =
         "an exchange federated from these misses what waits upstream at the cut-over, or is published there during it";
     list(&mut plan.left, "Messages at upstreams", consequence, upstreams.map(named));

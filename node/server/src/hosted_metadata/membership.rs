@@ -12,6 +12,7 @@ use crate::FirstStart;
 use crate::forming::Founding;
 use crate::node::{Letter, NodeError};
 use crate::progress::Step;
+use crate::shard::Shard;
 
 /// A node out of reach for this long loses its exclusive and transient queues, so that their names are free again.
 const VANISHED_AFTER: Duration = Duration::from_secs(60);
@@ -33,6 +34,22 @@ pub fn first_goal(founding: &Founding) -> Goal {
     let member = |id| Member { profile: Profile { id, ..Profile::default() }, ..Member::default() };
     let members = founding.founders.iter().map(|founder| member(founder.id));
     metadata_goal(&Roster { members: members.collect(), ..Roster::default() })
+}
+
+impl Shard {
+    /// 0 until the node has found one.
+    pub(crate) fn cluster_id(&self) -> u64 {
+        self.node.founding.get().map_or(0, |founding| founding.cluster)
+    }
+
+    pub(crate) fn has_metadata_majority(&self) -> bool {
+        self.can_reach_majority(&self.view().metadata.roster().metadata_voters())
+    }
+
+    /// What one node does for all falls to the first of the roster that is in reach.
+    pub(crate) fn acts_for_cluster(&self) -> bool {
+        self.view().metadata.roster().ids().find(|node| self.can_reach(*node)) == Some(self.me())
+    }
 }
 
 impl HostedMetadata {
@@ -94,15 +111,14 @@ impl HostedMetadata {
         }
     }
 
-    /// The first node in the roster that is up does this for all.
     pub(super) fn report_vanished(&mut self) {
         let (roster, shard) = (self.view.metadata.roster(), &self.shard);
         let has_vanished = |node: u64| shard.mesh.down_for(node) >= VANISHED_AFTER;
         self.membership.vanished.retain(|node| has_vanished(*node));
-        let is_reporter = roster.ids().find(|node| shard.can_reach(*node)) == Some(shard.me());
+        let is_reporter = shard.acts_for_cluster();
         for member in roster.members.iter().filter(|member| is_reporter && has_vanished(member.profile.id)) {
             let (node, boot) = (member.profile.id, member.last_command.0);
-            if shard.can_reach_majority(&roster.metadata_voters()) && self.membership.vanished.insert(node) {
+            if shard.has_metadata_majority() && self.membership.vanished.insert(node) {
                 self.submissions.add_own(Command::Cluster(ClusterChange::Vanished { node, boot }));
             }
         }

@@ -164,6 +164,12 @@ impl Activity {
 }
 
 impl Findings {
+    /// For each protocol and for HTTP, those that were accepted and those that were refused.
+    pub fn logins(&self) -> impl Iterator<Item = (&'static str, (u64, u64))> {
+        let logins = self.protocols.iter().map(|(protocol, it)| (protocol.label(), (it.logins, it.failed_logins)));
+        logins.chain([("http", self.process.http_logins)])
+    }
+
     /// Adds those of another shard, or of another node for a cluster's totals.
     pub fn add(&mut self, mut more: Self) {
         self.churn += more.churn;

@@ -49,7 +49,7 @@ pub(crate) async fn of_node(shard: Rc<Shard>, inquiry: Inquiry) -> Findings {
         shard.node.describe_process(|process| process.http_logins = (0, 0));
     }
     let (health, process) = (health(&shard), shard.node.process());
-    let cluster = shard.node.founding.get().map_or(0, |founding| founding.cluster);
+    let cluster = shard.cluster_id();
     let mut findings = Findings { node: shard.me(), cluster, health, process, ..Findings::default() };
     reports.into_iter().flatten().filter_map(findings_in).for_each(|more| findings.add(more));
     if inquiry.site {
@@ -63,7 +63,7 @@ pub(crate) async fn of_node(shard: Rc<Shard>, inquiry: Inquiry) -> Findings {
 
 pub(crate) fn health(shard: &Shard) -> Health {
     let (node, progress, view) = (&shard.node, &shard.progress, shard.view());
-    let has_metadata_majority = shard.can_reach_majority(&view.metadata.roster().metadata_voters());
+    let has_metadata_majority = shard.has_metadata_majority();
     let excuse = view.metadata.site().role.excuse();
     let obstacles = [
         (progress.should_stop.get(), "the node is stopping"),

@@ -66,7 +66,7 @@ pub async fn attach(
     role: Role,
 ) -> Result<End<amqp10::client::Client>, Broken> {
     let side = if let Role::Receiver { .. } = role { "source" } else { "destination" };
-    let cluster = shard.node.founding.get().map_or(0, |founding| founding.cluster);
+    let cluster = shard.cluster_id();
     first_of(uris, async |uri| {
         let (own, host) =
             (uri.amqp_1_0.clone().unwrap_or_default(), uri.address.as_ref().map(|(host, _)| host.clone()));

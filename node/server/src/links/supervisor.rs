@@ -47,10 +47,6 @@ fn is_willing(shard: &Shard) -> bool {
         && shard.view().metadata.site().role == Role::Primary
 }
 
-fn has_majority(shard: &Shard, view: &View) -> bool {
-    shard.can_reach_majority(&view.metadata.roster().metadata_voters())
-}
-
 pub async fn supervise(shard: Rc<Shard>) {
     let links = &shard.links;
     while !shard.progress.should_stop.get() {
@@ -74,7 +70,7 @@ async fn share(shard: &Rc<Shard>) {
     let view = shard.view();
     let (roster, is_willing) = (view.metadata.roster(), is_willing(shard));
     let is_alone = view.peers.is_empty() && !is_willing;
-    if is_alone || shard.links.supervisor.borrow().plan.links.is_empty() || !has_majority(shard, &view) {
+    if is_alone || shard.links.supervisor.borrow().plan.links.is_empty() || !shard.has_metadata_majority() {
         return;
     }
     let down: Vec<u64> = roster.ids().filter(|node| !shard.can_reach(*node)).collect();
@@ -98,7 +94,7 @@ async fn share(shard: &Rc<Shard>) {
 /// On the first shard.
 pub fn reconcile(shard: &Rc<Shard>) {
     let (view, now, mut supervisor) = (shard.view(), seam::now(), shard.links.supervisor.borrow_mut());
-    if !has_majority(shard, &view) {
+    if !shard.has_metadata_majority() {
         supervisor.cut_off_at = Some(now);
     }
     let may_run = is_willing(shard) && supervisor.cut_off_at.is_none_or(|at| now - at >= CATCH_UP);
@@ -164,7 +160,7 @@ impl Supervisor {
 /// Those that should run, and are not among the `reported`. On the first shard.
 pub fn unplaced(shard: &Shard, reported: BTreeSet<&LinkId>) -> Vec<LinkStatus> {
     let (supervisor, view) = (shard.links.supervisor.borrow(), shard.view());
-    let reason = match has_majority(shard, &view) {
+    let reason = match shard.has_metadata_majority() {
         _ if view.metadata.site().role != Role::Primary => "links run only at the site that is the primary",
         true => "it waits for a node to run it",
         false => "links run only where a majority of the cluster's nodes is in reach",

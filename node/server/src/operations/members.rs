@@ -49,7 +49,7 @@ async fn change_all(
 ) -> Attempt<MemberChanges> {
     let view = shard.view();
     let node = node_called(&view, name)?;
-    if !shard.can_reach_majority(&view.metadata.roster().metadata_voters()) {
+    if !shard.has_metadata_majority() {
         return Err("a majority of the cluster's nodes is needed for this change and cannot be reached".to_owned());
     }
     let concerned =

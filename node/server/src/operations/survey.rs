@@ -104,7 +104,7 @@ impl Survey {
         queues.sort_by(|one, other| one.queue.cmp(&other.queue));
         let metadata = self.metadata().status();
         Status {
-            cluster: format!("{:016x}", shard.node.founding.get().map_or(0, |founding| founding.cluster)),
+            cluster: format!("{:016x}", shard.cluster_id()),
             node: shard.node.settings.cluster.node_name.clone(),
             version: self.roster().version,
             is_whole: metadata.is_whole && queues.iter().all(|queue| queue.group.is_whole),

@@ -43,17 +43,11 @@ pub fn start(shard: &Rc<Shard>) {
 }
 
 impl Dialler {
-    /// The first node of the roster that is in reach dials for all.
-    fn dials_for_site(&self) -> bool {
-        let shard = &self.shard;
-        shard.view().metadata.roster().ids().find(|node| shard.can_reach(*node)) == Some(shard.me())
-    }
-
     async fn keep_dialling(self: Rc<Self>, number: usize, address: Address) {
         let shard = &self.shard;
         while !shard.progress.should_stop.get() {
             let is_starting_primary = !shard.progress.is_serving.get() && introduction(shard).role == Role::Primary;
-            if !self.dials_for_site() && !is_starting_primary {
+            if !shard.acts_for_cluster() && !is_starting_primary {
                 shard.sites.trouble.take();
             } else if !self.is_following.get() {
                 let attempt = self.first_attempt_to_end(&address).await;
@@ -89,13 +83,13 @@ impl Dialler {
         let shard = &self.shard;
         match attempt {
             _ if self.is_following.get() => {}
-            Ok((line, theirs, Part::Follow)) if self.dials_for_site() => {
+            Ok((line, theirs, Part::Follow)) if shard.acts_for_cluster() => {
                 self.failures.take();
                 self.is_following.set(true);
                 following::run(shard, line, theirs).await;
                 self.is_following.set(false);
             }
-            Ok((line, theirs, Part::Serve)) if self.dials_for_site() && !theirs.dials => {
+            Ok((line, theirs, Part::Serve)) if shard.acts_for_cluster() && !theirs.dials => {
                 let is_new = self.served.borrow_mut().insert(theirs.cluster);
                 if is_new {
                     line.send(Message::Offer);

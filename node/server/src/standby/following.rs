@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leveret_broker::metadata::{Change, Mirror, Provision, QueueId, Recency, Role, SiteChange, covers};
+use leveret_broker::metadata::{
+    Change, Mirror, PROVISIONS_PER_ENTRY, Provision, QueueId, Recency, Role, SiteChange, covers,
+};
 use leveret_broker::{Name, Refusal};
 use leveret_engine::seam::{self, Instant};
 
 use super::copy::{Copy, Yard};
 use super::line::{Introduction, Line, Message, Pulse, out_of_turn};
 use super::pacing::{Allowance, Task};
-use super::{Following, PROVISIONS_PER_ENTRY, set_aside};
+use super::{Following, set_aside};
 use crate::packing::unpack_cbor;
 use crate::shard::Shard;
 

@@ -45,7 +45,7 @@ pub async fn start(shard: &Rc<Shard>, listeners: Vec<Box<dyn Listener>>) {
 }
 
 pub fn introduction(shard: &Shard) -> Introduction {
-    let (view, cluster) = (shard.view(), shard.node.founding.get().map_or(0, |founding| founding.cluster));
+    let (view, cluster) = (shard.view(), shard.cluster_id());
     let site = view.metadata.site();
     let (lineage, generation) = match site.lineage {
         // It must not supersede a primary that it is ready to follow.

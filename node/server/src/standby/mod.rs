@@ -33,9 +33,6 @@ pub use operations::{MAX_READY_LAG_SECONDS, SiteOperation};
 pub use set_aside::FOLDER as SET_ASIDE_FOLDER;
 pub use status::*;
 
-/// Each entry of the metadata's log holds the first shard up for no longer than these take.
-pub const PROVISIONS_PER_ENTRY: usize = 200;
-
 /// What the first shard knows of other sites.
 #[derive(Default)]
 pub(crate) struct Sites {
@@ -88,8 +85,6 @@ impl Shard {
     }
 
     fn can_speak_for_site(&self) -> bool {
-        self.progress.is_metadata_current.get()
-            && !self.progress.should_stop.get()
-            && self.can_reach_majority(&self.view().metadata.roster().metadata_voters())
+        self.progress.is_metadata_current.get() && !self.progress.should_stop.get() && self.has_metadata_majority()
     }
 }

@@ -1,12 +1,11 @@
 //! Nodes joining and leaving the cluster.
 
 use anyhow::Context;
-use leveret_server::operations::{NodeStatus, Operation, Outcome, Status};
+use leveret_server::operations::{NodeStatus, Operation};
 
 use super::prelude::*;
-use crate::cluster::arguments::peer_address;
-use crate::cluster::output::UNEXPECTED;
 use crate::control::{Stage, is_called};
+use crate::peering::peer_address;
 
 #[rustfmt::skip]
 pub const VERBS: &[Verb] = &[
@@ -33,14 +32,9 @@ fn operate(call: &Call, operation: Operation) -> Result<Answer> {
     call.client()?.operate(operation).map(|_| Answer::Done)
 }
 
-fn survey(call: &Call) -> Result<Status> {
-    let Outcome::Status(status) = call.client()?.operate(Operation::Status)? else { bail!(UNEXPECTED) };
-    Ok(status)
-}
-
 /// A name without a host will do if only one node has it.
 pub fn member(call: &Call, name: &str) -> Result<NodeStatus> {
-    let nodes = survey(call)?.nodes;
+    let nodes = call.client()?.status()?.nodes;
     let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).collect();
     match nodes.iter().filter(|node| is_called(&node.name, name)).collect::<Vec<_>>()[..] {
         [node] => Ok(node.clone()),
@@ -59,7 +53,7 @@ fn join(call: &Call) -> Result<Answer> {
         let is_there = node.address.as_deref() == Some(&address.to_string());
         is_there || wanted.strip_prefix(&node.name).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
     };
-    match survey(call)?.nodes.into_iter().find(is_wanted) {
+    match call.client()?.status()?.nodes.into_iter().find(is_wanted) {
         Some(node) if node.name == call.node() => Err(call.fail(SOFTWARE, "cannot cluster node with itself: {node}")),
         Some(_) => Ok(Answer::value(call, "The node is already a member of this cluster".to_owned())),
         None => call.client()?.join(address).and_then(|_| await_restart(call)),

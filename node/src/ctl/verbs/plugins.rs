@@ -4,6 +4,7 @@ use leveret_admin::{PLUGINS as BUILT_IN, RABBITMQ_VERSION};
 use leveret_broker::Pattern;
 
 use super::prelude::*;
+use crate::output::warn;
 
 #[rustfmt::skip]
 pub const VERBS: &[Verb] = &[
@@ -40,7 +41,7 @@ fn set(call: &Call) -> Result<Answer> {
     let (plugins, answer) = (call.words("plugins"), built_in(call.words("plugins"), SOFTWARE)?);
     let others: Vec<_> = BUILT_IN.iter().copied().filter(|plugin| !plugins.contains(plugin)).collect();
     if !others.is_empty() {
-        eprintln!("warning: these are built in, and stay enabled: {}", others.join(", "));
+        warn(format!("these are built in, and stay enabled: {}", others.join(", ")));
     }
     Ok(answer)
 }

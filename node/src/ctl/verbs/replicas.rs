@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use leveret_broker::Resource;
 use leveret_server::operations::{Operation, Outcome, QueueName, RefusedChange};
 
 use super::checks::passed;
 use super::membership::named_member;
 use super::prelude::*;
-use crate::cluster::output::UNEXPECTED;
+use crate::control::UNEXPECTED;
 
 const PEEKED_BYTES: usize = 64;
 const PAGE: usize = 100;
@@ -121,7 +122,7 @@ fn peril(call: &Call) -> Result<Option<(String, Value)>> {
     if !peril.is_critical {
         return Ok(None);
     }
-    let readable = |QueueName { vhost, name }: &QueueName| format!("queue '{name}' in vhost '{vhost}'");
+    let readable = |QueueName { vhost, name }: &QueueName| Resource::queue(vhost, name).to_string();
     let mut names: Vec<_> = peril.queues.iter().map(readable).collect();
     names.extend(peril.is_critical_for_metadata.then(|| "the metadata".to_owned()));
     let queue = |queue: &QueueName| json!({ "name": queue.name, "virtual_host": queue.vhost, "readable_name": readable(queue) });

@@ -4,6 +4,7 @@ use leveret_admin::RABBITMQ_VERSION;
 
 use super::prelude::*;
 use super::settings::unit;
+use crate::ctl::call::expand;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -69,11 +70,7 @@ const LISTENER: &str = "Interface: {interface}, port: {port}, protocol: {protoco
 
 /// `template` has the fields of `item` for their `{paths}`.
 fn line(item: &Value, template: &str) -> String {
-    let field = |path| item.pointer(&format!("/{path}")).map(text).unwrap_or_default();
-    template
-        .split('{')
-        .map(|part| part.split_once('}').map_or(part.to_owned(), |(path, rest)| field(path) + rest))
-        .collect()
+    expand(template, |path| item.pointer(&format!("/{path}")).map(text).unwrap_or_default())
 }
 
 fn lines(list: &[Value], template: &str) -> Vec<String> {

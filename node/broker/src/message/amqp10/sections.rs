@@ -31,11 +31,9 @@ const NAMES: [(&str, u8); 9] = [
 
 /// Places in the list of properties.
 pub mod property {
-    pub const MESSAGE_ID: usize = 0;
     pub const USER_ID: usize = 1;
     pub const TO: usize = 2;
     pub const SUBJECT: usize = 3;
-    pub const REPLY_TO: usize = 4;
     pub const NAMES: [&str; 13] = [
         "message-id",
         "user-id",

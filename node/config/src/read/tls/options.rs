@@ -36,11 +36,6 @@ const WITHOUT_EFFECT: [(&str, Option<&str>, &str); 10] = [
     ("bypass_pem_cache", Some("true"), "files are read again whenever they change"),
 ];
 
-/// Where a setting is, for a message about it.
-pub(super) fn place<T>(setting: &Setting<T>) -> Setting<()> {
-    Setting { line: setting.line, key: setting.key.clone(), value: () }
-}
-
 pub(super) struct Group<'a, 'b> {
     settings: &'a mut Settings<'b>,
     prefix: &'static str,
@@ -82,7 +77,7 @@ impl<'a, 'b> Group<'a, 'b> {
 
     fn all<T>(&mut self, ending: &str, parse: impl Fn(&str) -> Parsed<T>) -> Vec<Setting<T>> {
         let found = self.settings.all(&format!("{}.{ending}", self.prefix), parse);
-        self.first = self.first.take().into_iter().chain(found.first().map(place)).min_by_key(|it| it.line);
+        self.first = self.first.take().into_iter().chain(found.first().map(Setting::place)).min_by_key(|it| it.line);
         found
     }
 
@@ -157,7 +152,7 @@ impl<'a, 'b> Group<'a, 'b> {
         for timeout in self.all("crl_sources.*.timeout", any_text) {
             self.settings.overruled(&timeout, "Leveret downloads no revocation lists");
         }
-        let Some((check, (checks_intermediates, needs_list))) = check.and_then(|it| Some((place(&it), it.value?)))
+        let Some((check, (checks_intermediates, needs_list))) = check.and_then(|it| Some((it.place(), it.value?)))
         else {
             folders.iter().for_each(|folder| self.settings.overruled(folder, "`crl_check` is off"));
             return None;
@@ -185,7 +180,9 @@ impl<'a, 'b> Group<'a, 'b> {
         let mut suites: Vec<_> = ciphers.iter().filter_map(|it| it.value).collect();
         suites.extend(CIPHER_SUITES.into_iter().filter(|_| ciphers.is_empty()));
         suites.retain(|(_, version, _)| versions.is_empty() || versions.iter().any(|it| it.value == *version));
-        if let Some(first) = ciphers.first().map(place).or(versions.first().map(place)).filter(|_| suites.is_empty()) {
+        if let Some(first) =
+            ciphers.first().map(Setting::place).or(versions.first().map(Setting::place)).filter(|_| suites.is_empty())
+        {
             self.settings.reject(&first, "and its list leave no cipher suite of TLS 1.2 or 1.3 that Leveret has");
         }
         suites.into_iter().map(|(number, ..)| number).collect()

@@ -98,6 +98,12 @@ impl Object {
         required(key, self.short_text(key)?.filter(|name| !name.is_empty())).map(Name::from)
     }
 
+    /// Of a queue or an exchange. Line breaks are dropped from it, as they are over AMQP.
+    pub fn declared_name(&self) -> Result<Name, Failure> {
+        let name = Some(self.name("name")?.replace(['\r', '\n'], "")).filter(|name| !name.is_empty());
+        name.map(Name::from).ok_or_else(|| Failure::bad("`name` is empty"))
+    }
+
     /// Forms send these two as strings.
     pub fn flag(&self, key: &str) -> Result<Option<bool>, Failure> {
         let read = |json: &Json| json.as_bool().or_else(|| json.as_str()?.parse().ok());

@@ -1,4 +1,4 @@
-//! One set of figures for each queue, from what its replicas say.
+//! What the nodes in reach answer to an inquiry, with one set of figures for each queue.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,9 @@ use leveret_broker::traffic::{Counter, Flow};
 use leveret_server::inspection::{Findings, Inquiry, ReplicaFigures};
 
 use crate::call::Call;
-use crate::listing::Fields;
+use crate::fields::Fields;
 use crate::reply::Failure;
 
-/// What the nodes in reach answered.
 #[derive(Default)]
 pub struct Survey {
     /// Each without its queues.

@@ -2,16 +2,15 @@
 
 mod options;
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::list_or_none;
-use super::network::listener;
+use super::network::{ip_address, listener, require_free};
 use crate::Config;
 use crate::http::Endpoint;
-use crate::settings::Settings;
+use crate::settings::{Setting, Settings};
 use crate::tls::{Https, LoginFrom, NameKind};
-use crate::value::{Parsed, boolean, integer, word};
+use crate::value::{boolean, integer, milliseconds, word};
 use options::Group;
 
 pub(super) fn read(settings: &mut Settings, config: &mut Config) {
@@ -31,7 +30,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     let mutual = between_nodes.as_ref().or(between_sites.as_ref());
     settings.one("ssl_options", word(&[("none", ())]));
     let written = Group::new(settings, "ssl_options").options(mutual.is_some());
-    let asker = listeners.first().or(for_streams.first()).map(options::place).or(mutual.map(options::place));
+    let asker = listeners.first().or(for_streams.first()).map(Setting::place).or(mutual.map(Setting::place));
     tls.options = written.needed_by(
         settings,
         asker,
@@ -44,9 +43,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     }
     (tls.between_nodes, tls.between_sites) = (between_nodes.is_some(), between_sites.is_some());
     for listener in listeners {
-        if listener.value.port != 0 && config.listeners.iter().chain(&tls.listeners).any(|it| *it == listener.value) {
-            settings.reject(&listener, "repeats the address of another listener");
-        }
+        require_free(settings, &listener, &[&config.listeners, &tls.listeners]);
         tls.listeners.push(listener.value);
     }
     super::stream::read_tls(settings, config, for_streams);
@@ -56,7 +53,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) {
     tls.prometheus = https(settings, "prometheus.ssl", 15691);
     let older_form = settings.one("management.listener.ssl", boolean).filter(|setting| setting.value);
     let written = Group::new(settings, "management.listener.ssl_opts").options(false);
-    let asker = older_form.as_ref().map(options::place);
+    let asker = older_form.as_ref().map(Setting::place);
     if let Some(options) = written.needed_by(settings, asker, "`management.listener.ssl` is not `true`")
         && let Some(setting) = older_form
     {
@@ -71,7 +68,7 @@ fn https(settings: &mut Settings, prefix: &'static str, default_port: u16) -> Op
     let mut group = Group::new(settings, prefix);
     let endpoint = Endpoint {
         port: group.value("port", integer(0..=u16::MAX)).unwrap_or(default_port),
-        interface: group.value("ip", |text| text.parse::<IpAddr>().map_err(|_| "an IP address".to_owned())),
+        interface: group.value("ip", ip_address),
         idle_timeout: group.value("idle_timeout", milliseconds).unwrap_or(Duration::from_secs(60)),
         is_configured: true,
         is_disabled: false,
@@ -96,13 +93,9 @@ fn login_from(settings: &mut Settings) -> LoginFrom {
     ];
     let from = settings.value("ssl_cert_login_from", word(&parts)).unwrap_or(LoginFrom::DistinguishedName);
     if from != alternative {
-        for setting in kind.iter().map(options::place).chain(index.iter().map(options::place)) {
+        for setting in kind.iter().map(Setting::place).chain(index.iter().map(Setting::place)) {
             settings.overruled(&setting, "`ssl_cert_login_from` is not `subject_alternative_name`");
         }
     }
     from
-}
-
-fn milliseconds(text: &str) -> Parsed<Duration> {
-    integer(1..=u64::from(u32::MAX))(text).map(Duration::from_millis)
 }

@@ -4,13 +4,10 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use leveret_server::operations::QueueName;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::terminal::{printable, write_table};
-
-pub const UNEXPECTED: &str = "the node gave an unexpected answer";
+use crate::terminal::printable;
 
 pub struct Output {
     pub is_json: bool,
@@ -41,7 +38,7 @@ impl Output {
         })
     }
 
-    pub fn fail(&self, error: &anyhow::Error) {
+    fn fail(&self, error: &anyhow::Error) {
         let error = format!("{error:#}");
         let _ = self.print(&json!({ "error": error }), |_| Ok(()));
         complain(error);
@@ -52,19 +49,10 @@ pub fn complain(error: impl Display) {
     let _ = write_line(&mut io::stderr(), format!("error: {error}"));
 }
 
+pub fn warn(warning: impl Display) {
+    let _ = write_line(&mut io::stderr(), format!("warning: {warning}"));
+}
+
 pub fn write_line(out: &mut dyn Write, line: impl AsRef<str>) -> io::Result<()> {
     writeln!(out, "{}", printable(line.as_ref()))
-}
-
-/// Writes nothing if there are none.
-pub fn write_queues(out: &mut dyn Write, heading: impl AsRef<str>, queues: &[QueueName]) -> io::Result<()> {
-    if queues.is_empty() {
-        return Ok(());
-    }
-    write_line(out, heading)?;
-    write_table(out, ["VHOST", "QUEUE"], 2, queues.iter().map(|queue| [queue.vhost.clone(), queue.name.clone()]))
-}
-
-pub fn queues(count: usize) -> String {
-    format!("{count} queue{}", if count == 1 { "" } else { "s" })
 }

@@ -40,7 +40,7 @@ pub(crate) use read::ItemReader;
 const MAX_JOURNAL_FILE_BYTES: u64 = 32 << 20;
 /// One being written, one spare, and two that give consumers time to release what is in them.
 const MIN_JOURNAL_FILES: u64 = 4;
-/// A running Raft instance takes over 130 KiB.
+/// A running Raft instance takes several tasks and their buffers.
 const CROWD_OF_GROUPS: usize = 128;
 
 #[derive(Clone)]

@@ -65,7 +65,8 @@ impl<'a> Fields<'a> {
     pub fn count(&mut self, flow: &Flow, stats: Stats) {
         for (key, counters) in stats {
             let total = counters.iter().map(|counter| flow.total[*counter]).sum();
-            self.measure(key, total, counters.iter().map(|counter| flow.rate(*counter)).sum());
+            // The sum of no floats would be -0.0.
+            self.measure(key, total, counters.iter().fold(0.0, |rate, counter| rate + flow.rate(*counter)));
         }
     }
 

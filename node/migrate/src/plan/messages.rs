@@ -48,6 +48,10 @@ fn moving(survey: &Survey, plan: &mut Plan) {
             "The exchange on a message: unless it was the default one, it reads '{PREFIX}.…'. The routing key stays"
         ),
     );
+    say(
+        &mut plan.changed,
+        "A message that was written in AMQP 1.0 or the stream protocol: it is converted to AMQP 0-9-1",
+    );
     if !survey.target.may_impersonate {
         let user = &survey.target.credentials.user;
         say(

@@ -82,11 +82,12 @@ impl Share {
         }
     }
 
-    /// Ends a dispatch. A queue whose turn has come keeps it while it waits for the disk.
+    /// Ends a dispatch. A queue whose turn has come keeps it while its message is read, but not for a horizon: that
+    /// takes a commit, which may never come.
     pub fn take_place(&mut self, wait: Option<Wait>) {
         let has_spent = std::mem::take(&mut self.has_just_spent);
         let wants_turn = wait == Some(Wait::Budget) && self.is_modest();
-        if has_spent && self.is_next() || !wants_turn && !matches!(wait, Some(Wait::Block | Wait::Horizon)) {
+        if has_spent && self.is_next() || !wants_turn && wait != Some(Wait::Block) {
             self.leave_line();
         }
         if wants_turn && !std::mem::replace(&mut self.is_in_line, true) {

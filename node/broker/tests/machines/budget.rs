@@ -145,3 +145,19 @@ fn a_holder_is_reminded_only_while_another_waits() {
     waiter.notices();
     assert_eq!(holder.reminded_after_a_second(), [0; 0]);
 }
+
+#[test]
+fn a_queue_that_cannot_commit_passes_its_turn_on() {
+    let budget = DeliveryBudget::new(MIB);
+    let [mut holder, mut stuck, mut next] =
+        [(); 3].map(|()| Spender::new(&budget, QueueKind::Classic, (1, 2 * MIB), 1));
+    let delivery = holder.deliveries()[0];
+    stuck.host.take_turn(false);
+    assert_eq!(next.deliveries(), []);
+    holder.drain(delivery);
+    stuck.host.take_turn(false);
+    assert!(next.is_woken.get());
+    let delivery = next.deliveries()[0];
+    next.drain(delivery);
+    assert_eq!(stuck.deliveries().len(), 1);
+}

@@ -8,6 +8,8 @@ use crate::{Context, Session};
 /// While its deliveries keep others waiting, a client must take this much within this time.
 const PROGRESS_BYTES: usize = 64 << 10;
 const DEAFNESS_ALLOWED: Duration = Duration::from_secs(30);
+/// Queues remind once a second, so after this long without a reminder the others have stopped waiting.
+const REMINDER_LAPSE: Duration = Duration::from_secs(5);
 
 /// Apart from deliveries, which their queues account for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,9 +28,10 @@ impl Load {
     }
 }
 
-/// From when a queue first said that others wait, until the client has made progress.
+/// From when a queue first said that others wait, until the client has made progress or they wait no more.
 pub(crate) struct Probation {
     since: Duration,
+    reminded_at: Duration,
     written_bytes: usize,
 }
 
@@ -61,7 +64,9 @@ impl Session {
 
     /// No close could get past what the client has not read.
     pub(crate) fn others_wait(&mut self, cx: &Context<'_>) {
-        let since = self.probation.get_or_insert(Probation { since: cx.now, written_bytes: 0 }).since;
+        let running = self.probation.take().filter(|probation| cx.now < probation.reminded_at + REMINDER_LAPSE);
+        let (since, written_bytes) = running.map_or((cx.now, 0), |it| (it.since, it.written_bytes));
+        self.probation = Some(Probation { since, reminded_at: cx.now, written_bytes });
         if cx.now >= since + DEAFNESS_ALLOWED && !self.is_aborted() {
             tracing::warn!("closing the connection: it takes no deliveries, and others wait for the memory they hold");
             self.abort(cx);

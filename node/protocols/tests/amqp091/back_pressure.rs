@@ -1,9 +1,13 @@
-//! What a session does while its publish credit is spent.
+//! What a session does while its publish credit is spent, or others wait for its memory.
+
+use std::time::Duration;
 
 use leveret_broker::message::Table;
-use leveret_broker::metadata::QueueKind;
+use leveret_broker::metadata::{Metadata, Origin, QueueKind};
+use leveret_broker::queue::{ChannelId, Notice};
 use leveret_protocols::amqp091::frame::put_method;
 use leveret_protocols::amqp091::method::Method;
+use leveret_protocols::{Arrival, Context, Session};
 
 use crate::client::{bind, frames, method_in, publish};
 use crate::wired_node::{WiredNode, handshake};
@@ -39,4 +43,18 @@ fn the_copies_of_a_large_message_go_to_their_queues_a_few_at_a_time_even_if_its_
     node.holds_notices_back = false;
     node.hang_up(0);
     assert_eq!(node.stored_count(), 5);
+}
+
+#[test]
+fn only_an_unbroken_wait_of_others_counts_against_a_consumer() {
+    let loopback = ([127, 0, 0, 1], 5672).into();
+    let mut session = Session::new(Default::default(), 0, Arrival::plain(loopback, loopback), Duration::ZERO);
+    let (metadata, census) = (&Metadata::default(), &Default::default());
+    let closed_at = [0].into_iter().chain(100..200).find(|seconds| {
+        let (now, origin) = (Duration::from_secs(*seconds), Origin { node: 0, random: || 0 });
+        let cx = Context { metadata, metadata_version: 0, alarm: None, now, origin, census };
+        session.notify(ChannelId::default(), Notice::Demand(true), &cx);
+        session.is_aborted()
+    });
+    assert_eq!(closed_at, Some(130));
 }

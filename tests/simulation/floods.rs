@@ -25,6 +25,12 @@ async fn clients(node: &SimNode, count: usize) -> Vec<Client> {
     join_all((0..count).map(async |_| node.connect().await.unwrap())).await
 }
 
+async fn select_transactions(client: &mut Client) {
+    client.close_channel().await.unwrap();
+    client.call(Method::ChannelOpen { reserved: b"" }).await.unwrap();
+    client.call(Method::TxSelect {}).await.unwrap();
+}
+
 async fn require_confirm(client: &mut Client, bytes: usize) {
     client.publish("q", &vec![0; bytes], true).await.unwrap();
     assert_eq!(client.next().await, CONFIRMED);
@@ -84,9 +90,7 @@ fn a_transaction_too_large_to_wait_out_a_memory_alarm_is_ended() {
         let node = node_with_queue(&simulation).await;
         let mut both = clients(&node, 2).await;
         for (client, count) in both.iter_mut().zip([1, 9]) {
-            client.close_channel().await.unwrap();
-            client.call(Method::ChannelOpen { reserved: b"" }).await.unwrap();
-            client.call(Method::TxSelect {}).await.unwrap();
+            select_transactions(client).await;
             for _ in 0..count {
                 client.publish("q", &vec![0; MIB], true).await.unwrap();
             }
@@ -97,5 +101,24 @@ fn a_transaction_too_large_to_wait_out_a_memory_alarm_is_ended() {
         simulation.resident_bytes.set(0);
         both[0].call(Method::TxCommit {}).await.unwrap();
         assert_eq!(both[0].declare("q", None).await, Ok(1));
+    });
+}
+
+#[test]
+fn an_open_transaction_outlasts_a_flood_of_others() {
+    simulate(1, async |simulation| {
+        let node = node_with_queue(&simulation).await;
+        let (mut patient, mut publishers) = (node.connect().await.unwrap(), clients(&node, 30).await);
+        select_transactions(&mut patient).await;
+        patient.publish("q", &vec![0; MIB / 2], true).await.unwrap();
+        pass_seconds(1).await;
+        simulation.disk.set_fault(Some(Fault::Hang));
+        let hang = async {
+            pass_seconds(20).await;
+            simulation.disk.set_fault(None);
+        };
+        join(join_all(publishers.iter_mut().map(|publisher| require_confirm(publisher, MIB))), hang).await;
+        patient.call(Method::TxCommit {}).await.unwrap();
+        assert_eq!(patient.declare("q", None).await, Ok(31));
     });
 }

@@ -18,6 +18,8 @@ const PROGRESS_BYTES: usize = 64 << 10;
 /// An idle client that holds this much is closed after so many reviews, if others wait. One with less only loses its turn.
 const HOARD_BYTES: usize = 256 << 10;
 const IDLE_REVIEWS_ALLOWED: u32 = 3;
+/// No one is closed until idle clients hold one in so many parts of the intake, since it would gain the others little.
+const IDLE_PARTS: usize = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Place {
@@ -30,6 +32,7 @@ enum Place {
 pub struct Intake {
     pub limit_bytes: usize,
     held_bytes: Cell<usize>,
+    idle_bytes: Cell<usize>,
     line: RefCell<VecDeque<(Rc<Cell<Place>>, Waker)>>,
     turns: Cell<usize>,
     max_turns: usize,
@@ -38,9 +41,9 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(limit_bytes: usize, max_message_bytes: usize) -> Rc<Self> {
-        let (held_bytes, line, turns, has_held_back) = Default::default();
+        let (held_bytes, idle_bytes, line, turns, has_held_back) = Default::default();
         let max_turns = (limit_bytes / max_message_bytes.max(1)).clamp(1, MAX_TURNS);
-        Rc::new(Self { limit_bytes, held_bytes, line, turns, max_turns, has_held_back })
+        Rc::new(Self { limit_bytes, held_bytes, idle_bytes, line, turns, max_turns, has_held_back })
     }
 
     fn is_full(&self) -> bool {
@@ -71,20 +74,28 @@ pub struct Account {
     /// In either direction, since the last review.
     moved_bytes: usize,
     idle_reviews: u32,
+    /// What it held at the last review if it was idle then, and still holds.
+    idle_bytes: usize,
 }
 
 impl Account {
     pub fn new(intake: Rc<Intake>) -> Self {
-        Self { intake, load: Load::default(), place: Rc::default(), moved_bytes: 0, idle_reviews: 0 }
+        Self { intake, load: Load::default(), place: Rc::default(), moved_bytes: 0, idle_reviews: 0, idle_bytes: 0 }
     }
 
     pub fn update(&mut self, load: Load) {
         let before = std::mem::replace(&mut self.load, load);
         self.intake.held_bytes.update(|held| held + load.bytes() - before.bytes());
+        self.set_idle_bytes(self.idle_bytes.min(load.bytes()));
         if self.place.get() != Place::Outside && (load.bytes() < ASSURED_BYTES || !self.intake.is_full()) {
             self.step_aside();
         }
         self.intake.call_next();
+    }
+
+    fn set_idle_bytes(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.idle_bytes, bytes);
+        self.intake.idle_bytes.update(|idle| idle + bytes - before);
     }
 
     fn step_aside(&self) {
@@ -139,13 +150,15 @@ impl Account {
         // An excuse also covers the second in which it ends.
         let moved_bytes = std::mem::replace(&mut self.moved_bytes, if is_excused { PROGRESS_BYTES } else { 0 });
         self.idle_reviews = if is_excused || moved_bytes >= PROGRESS_BYTES { 0 } else { self.idle_reviews + 1 };
-        let is_hoarding = self.load.unfinished_bytes + self.load.reply_bytes >= HOARD_BYTES;
+        let hoard_bytes = self.load.unfinished_bytes + self.load.reply_bytes;
+        self.set_idle_bytes(if self.idle_reviews > 0 { hoard_bytes } else { 0 });
+        let is_hoarding = hoard_bytes >= HOARD_BYTES;
         let has_stalled = self.idle_reviews >= if is_hoarding { IDLE_REVIEWS_ALLOWED } else { 1 };
         if has_stalled {
             self.step_aside();
             self.intake.call_next();
         }
-        has_stalled && is_hoarding
+        has_stalled && is_hoarding && self.intake.idle_bytes.get() >= self.intake.limit_bytes / IDLE_PARTS
     }
 }
 

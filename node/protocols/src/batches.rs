@@ -182,8 +182,7 @@ impl Batches {
     pub fn send(&mut self, from: ChannelId, trunk: &mut Trunk) {
         while let Some((queue, OpenBatch { blocks, sequences, credit_bytes })) = self.open.pop_first() {
             let receipt = self.begin(queue, sequences, credit_bytes, trunk);
-            let request = Request::Publish { receipt, blocks: blocks.finish() };
-            trunk.outgoing.push(Outgoing::Queue { queue, from, request });
+            trunk.tell(queue, from, Request::Publish { receipt, blocks: blocks.finish() });
         }
     }
 

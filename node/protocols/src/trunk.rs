@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leveret_broker::access::{Principal, Seat};
-use leveret_broker::metadata::{Command, QueueId, Vhost};
+use leveret_broker::metadata::{Change, Command, QueueId, Vhost};
 use leveret_broker::queue::{ChannelId, Request};
 use leveret_broker::{Code, Name, Refusal};
 
@@ -138,6 +138,21 @@ impl Trunk {
         self.outgoing.push(Outgoing::Happened(happening));
     }
 
+    #[inline]
+    pub fn tell(&mut self, queue: QueueId, from: ChannelId, request: Request) {
+        self.outgoing.push(Outgoing::Queue { queue, from, request });
+    }
+
+    pub fn submit(&mut self, from: ChannelId, command: Command) {
+        self.outgoing.push(Outgoing::Metadata { from, command, user: self.principal.name.clone() });
+    }
+
+    /// Submits a change to its own vhost.
+    pub fn propose(&mut self, from: ChannelId, change: Change) {
+        self.has_exclusive_queues |= matches!(&change, Change::DeclareQueue(queue) if queue.owner.is_some());
+        self.submit(from, Command::Change { vhost: self.vhost.clone(), change });
+    }
+
     /// How much of `outgoing` may leave now. The rest keeps its order.
     pub fn outgoing_due(&self) -> usize {
         if self.unstored_bytes <= MAX_SENT_BYTES {
@@ -213,9 +228,7 @@ impl Trunk {
     pub fn release_exclusive_queues(&mut self) -> bool {
         let (connection, has_any) = (self.connection, std::mem::take(&mut self.has_exclusive_queues));
         if has_any {
-            let from = ChannelId { connection, ..ChannelId::default() };
-            let (command, user) = (Command::Disconnected { connection }, self.principal.name.clone());
-            self.outgoing.push(Outgoing::Metadata { from, command, user });
+            self.submit(ChannelId { connection, ..ChannelId::default() }, Command::Disconnected { connection });
         }
         has_any
     }

@@ -19,7 +19,7 @@ use super::settling::Settling;
 use super::transfers::{LinkFlow, Transfers, left_of};
 use crate::trunk::Trunk;
 use crate::unacked::WINDOW_RETURN_BYTES;
-use crate::{ConsumerDescription, Context, Outgoing, ReplyAddress};
+use crate::{ConsumerDescription, Context, ReplyAddress};
 
 /// Of direct replies, or of answers to management requests.
 const MAX_WAITING_REPLY_BYTES: usize = 32 << 20;
@@ -180,7 +180,7 @@ impl Outbound {
         let (Source::Queue { consumer, .. }, true) = (&self.source, self.is_subscribed) else {
             return self.undrained_bytes = 0;
         };
-        let mut tell = |request| trunk.outgoing.push(Outgoing::Queue { queue: consumer.queue, from, request });
+        let mut tell = |request| trunk.tell(consumer.queue, from, request);
         if drained_bytes > 0 {
             tell(Request::Drained(consumer.id, drained_bytes));
         }

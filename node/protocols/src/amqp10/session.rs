@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::Bytes;
 use leveret_broker::Name;
 use leveret_broker::message::amqp10::{Datum, Items};
-use leveret_broker::metadata::{Change, Command, QueueId};
+use leveret_broker::metadata::{Change, QueueId};
 use leveret_broker::queue::{Answer, ChannelId, Notice, Request};
 use leveret_broker::traffic::{Meter, Traffic};
 
@@ -20,7 +20,7 @@ use super::outbound::Outbound;
 use super::settling::Settling;
 use super::transfers::Transfers;
 use crate::trunk::Trunk;
-use crate::{ChannelDescription, ConsumerDescription, Context, Happening, Headcount, Outgoing};
+use crate::{ChannelDescription, ConsumerDescription, Context, Happening, Headcount};
 
 /// What a deferred frame costs beyond its body.
 const DEFERRED_OVERHEAD_BYTES: usize = 64;
@@ -266,14 +266,12 @@ impl Session {
     }
 
     pub(super) fn ask(&self, queue: QueueId, request: Request, trunk: &mut Trunk) -> Step {
-        trunk.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
+        trunk.tell(queue, self.id, request);
         Step::Asked(1)
     }
 
     pub(super) fn propose(&self, change: Change, trunk: &mut Trunk) -> Step {
-        trunk.has_exclusive_queues |= matches!(&change, Change::DeclareQueue(queue) if queue.owner.is_some());
-        let (command, user) = (Command::Change { vhost: trunk.vhost.clone(), change }, trunk.principal.name.clone());
-        trunk.outgoing.push(Outgoing::Metadata { from: self.id, command, user });
+        trunk.propose(self.id, change);
         Step::Asked(1)
     }
 

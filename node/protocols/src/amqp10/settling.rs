@@ -13,7 +13,6 @@ use super::Fault;
 use super::fault::INVALID_FIELD;
 use super::frame::{self, ACCEPTED, DISPOSITION, MODIFIED, NAMES, RECEIVED, REJECTED, RELEASED};
 use super::transfers::Transfers;
-use crate::Outgoing;
 use crate::trunk::Trunk;
 use crate::unacked::{Deadline, REMEMBERED_QUEUES, Run, Source, Unacked, VOID};
 
@@ -119,11 +118,9 @@ impl Settling {
 
     pub fn send(&mut self, from: ChannelId, trunk: &mut Trunk) {
         while let Some(((queue, consumer), settlement)) = self.unsent.pop_first() {
-            trunk.outgoing.extend((queue != VOID).then(|| Outgoing::Queue {
-                queue,
-                from,
-                request: Request::Settle(consumer, settlement),
-            }));
+            if queue != VOID {
+                trunk.tell(queue, from, Request::Settle(consumer, settlement));
+            }
         }
     }
 }

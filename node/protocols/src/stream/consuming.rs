@@ -17,7 +17,7 @@ use super::command::{RESPONSE, Subscribe, key};
 use super::opening::as_table;
 use super::reply::{Status, put_frame};
 use super::requests::{check_name, permitted, status_of_failure};
-use super::{Channels, Line, SubscriptionDescription, send};
+use super::{Channels, Line, SubscriptionDescription};
 use crate::trunk::Trunk;
 use crate::unacked::WINDOW_RETURN_BYTES;
 use crate::{ConsumerDescription, Context, Happening};
@@ -78,7 +78,7 @@ impl Subscription {
         match start {
             StreamStart::First => self.consume_from(0, channel, trunk),
             StreamStart::Offset(offset) => self.consume_from(offset, channel, trunk),
-            _ => send(trunk, self.stream, channel, Request::Locate(start)),
+            _ => trunk.tell(self.stream, channel, Request::Locate(start)),
         }
     }
 
@@ -87,11 +87,11 @@ impl Subscription {
         let (start, filter) = (StreamStart::Offset(offset), self.filter.clone());
         let subscription =
             queue::Subscription { id: ONLY_CONSUMER, start, filter, reads_chunks: true, ..Default::default() };
-        send(trunk, self.stream, channel, Request::Consume(subscription));
+        trunk.tell(self.stream, channel, Request::Consume(subscription));
     }
 
     fn stop_reading(&mut self, trunk: &mut Trunk) {
-        self.reading.take().into_iter().for_each(|reading| send(trunk, self.stream, reading.channel, Request::Detach));
+        self.reading.take().into_iter().for_each(|reading| trunk.tell(self.stream, reading.channel, Request::Detach));
     }
 
     fn take_standing(&mut self, standing: Standing, updates_sent: &mut u32, trunk: &mut Trunk) {
@@ -195,7 +195,7 @@ impl Subscriptions {
             let partition = partitions.into_iter().find(|(it, _)| it.id == stream.id).and_then(|(_, index)| index);
             let candidacy = Candidacy { team, partition, standing: Standing::default() };
             let channel = channels.open(Line::Team, id, trunk);
-            send(trunk, stream.id, channel, Request::Enlist(Box::new(candidacy.clone())));
+            trunk.tell(stream.id, channel, Request::Enlist(Box::new(candidacy.clone())));
             subscription.membership = Some(Membership { channel, candidacy, update: None });
         } else {
             subscription.read_from(asked.start, channels, trunk);
@@ -214,7 +214,7 @@ impl Subscriptions {
     pub fn remove(&mut self, id: u8, trunk: &mut Trunk) -> Option<()> {
         let mut subscription = self.all.remove(&id)?;
         subscription.stop_reading(trunk);
-        subscription.membership.iter().for_each(|it| send(trunk, subscription.stream, it.channel, Request::Untap));
+        subscription.membership.iter().for_each(|it| trunk.tell(subscription.stream, it.channel, Request::Untap));
         if subscription.is_announced {
             trunk.happened(Happening::ConsumerRemoved(0, Box::new(subscription.as_consumer())));
         }
@@ -262,7 +262,7 @@ impl Subscriptions {
                 subscription.read_from(start.unwrap_or(subscription.start), channels, trunk);
             } else {
                 candidacy.standing.part = Part::Waiting;
-                send(trunk, subscription.stream, *channel, Request::StepDown);
+                trunk.tell(subscription.stream, *channel, Request::StepDown);
             }
         }
     }
@@ -297,7 +297,7 @@ impl Subscriptions {
                 subscription.reading.as_mut().filter(|it| is_drained && it.undrained_bytes >= WINDOW_RETURN_BYTES);
             if let Some(Reading { channel, undrained_bytes, .. }) = owed {
                 let request = Request::Drained(ONLY_CONSUMER, std::mem::take(undrained_bytes));
-                send(trunk, subscription.stream, *channel, request);
+                trunk.tell(subscription.stream, *channel, request);
             }
         }
     }

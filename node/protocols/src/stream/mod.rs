@@ -15,13 +15,11 @@ mod reply;
 mod requests;
 mod topology;
 
-use leveret_broker::metadata::QueueId;
-use leveret_broker::queue::{ChannelId, DIRECT, Request};
+use leveret_broker::queue::{ChannelId, DIRECT};
 
 pub(crate) use connection::Connection;
 pub use description::{PublisherDescription, StreamUse, SubscriptionDescription};
 
-use crate::Outgoing;
 use crate::trunk::Trunk;
 
 /// The low byte of a channel's number is the id of its publisher or subscription, and the high byte one of these.
@@ -52,8 +50,4 @@ impl Channels {
         let number = u16::from_be_bytes([line as u8, id]);
         ChannelId { visit: DIRECT, connection: trunk.connection, number, incarnation: self.0 }
     }
-}
-
-fn send(trunk: &mut Trunk, queue: QueueId, from: ChannelId, request: Request) {
-    trunk.outgoing.push(Outgoing::Queue { queue, from, request });
 }

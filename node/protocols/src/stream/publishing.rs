@@ -14,7 +14,7 @@ use super::command::key;
 use super::entries::{Content, Entries, Entry, messages_in};
 use super::reply::{Status, put_frame, put_list};
 use super::requests::check_name;
-use super::{Channels, Line, PublisherDescription, send};
+use super::{Channels, Line, PublisherDescription};
 use crate::Context;
 use crate::batches::{BATCH_OVERHEAD_BYTES, MESSAGE_OVERHEAD_BYTES};
 use crate::trunk::Trunk;
@@ -154,7 +154,7 @@ impl Publisher {
             name if name.is_empty() => Request::Publish { receipt, blocks },
             name => Request::PublishOnce { receipt, blocks, producer: Box::new(Producer { name, sequences: claimed }) },
         };
-        send(trunk, self.stream, self.channel, request);
+        trunk.tell(self.stream, self.channel, request);
     }
 }
 
@@ -174,7 +174,7 @@ impl Publishers {
             return Err(Code::PreconditionFailed.because("the connection has a publisher with that id or name").into());
         }
         let channel = channels.open(Line::Publisher, id, trunk);
-        send(trunk, stream.id, channel, Request::WatchExistence);
+        trunk.tell(stream.id, channel, Request::WatchExistence);
         let about = PublisherDescription { id, stream: stream.name.clone(), name: name.into(), ..Default::default() };
         let (open, unstored) = Default::default();
         self.all.insert(id, Publisher { channel, stream: stream.id, about, open, unstored });
@@ -185,7 +185,7 @@ impl Publishers {
     pub fn remove(&mut self, id: u8, trunk: &mut Trunk) -> Option<Name> {
         let mut publisher = self.all.remove(&id)?;
         publisher.send(&mut self.batches_sent, trunk);
-        send(trunk, publisher.stream, publisher.channel, Request::Untap);
+        trunk.tell(publisher.stream, publisher.channel, Request::Untap);
         Some(publisher.about.stream)
     }
 

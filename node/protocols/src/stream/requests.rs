@@ -10,7 +10,7 @@ use super::command::{Ask, Call, key};
 use super::consuming::Heard;
 use super::reply::{Status, put_list, put_text};
 use super::topology::Survey;
-use super::{Connection, Line, send};
+use super::{Connection, Line};
 use crate::Context;
 use crate::dialect::Dialect;
 use crate::trunk::Trunk;
@@ -107,7 +107,7 @@ impl Connection {
 
     pub(super) fn ask(&mut self, call: Call, stream: QueueId, request: Request, trunk: &mut Trunk) {
         let channel = self.channels.open(Line::Request, 0, trunk);
-        send(trunk, stream, channel, request);
+        trunk.tell(stream, channel, request);
         self.in_hand = Some(InHand::Asking(call, channel));
     }
 
@@ -156,7 +156,7 @@ impl Connection {
     pub(super) fn store_offset(&mut self, name: &str, stream: &str, offset: u64, trunk: &mut Trunk, cx: &Context<'_>) {
         if let Ok(stream) = check_name(name).and_then(|()| permitted(Permission::Read, stream, trunk, cx)) {
             let channel = self.channels.open(Line::Offset, 0, trunk);
-            send(trunk, stream.id, channel, Request::StoreOffset(name.into(), offset));
+            trunk.tell(stream.id, channel, Request::StoreOffset(name.into(), offset));
             self.unstored_offsets += 1;
         }
     }

@@ -101,7 +101,7 @@ impl Connection {
 
     fn propose(&mut self, call: Call, command: Command, trunk: &mut Trunk) {
         let from = self.channels.open(Line::Request, 0, trunk);
-        trunk.outgoing.push(Outgoing::Metadata { from, command, user: trunk.principal.name.clone() });
+        trunk.submit(from, command);
         self.in_hand = Some(InHand::Asking(call, from));
     }
 }

@@ -19,7 +19,7 @@ use crate::amqp091::method::Method;
 use crate::names::random_name;
 use crate::trunk::Trunk;
 use crate::unacked::{Deadline, REMEMBERED_QUEUES, Run, Source, Unacked, VOID, WINDOW_RETURN_BYTES};
-use crate::{ConsumerDescription, Context, Happening, Outgoing, ReplyAddress};
+use crate::{ConsumerDescription, Context, Happening, ReplyAddress};
 
 pub struct Consumer {
     pub tag: Bytes,
@@ -179,7 +179,7 @@ impl Consuming {
 
     pub fn send_gathered(&mut self, from: ChannelId, trunk: &mut Trunk) {
         let is_drained = trunk.output.is_empty();
-        let mut send = |queue, request| trunk.outgoing.push(Outgoing::Queue { queue, from, request });
+        let mut send = |queue, request| trunk.tell(queue, from, request);
         while let Some(((queue, consumer), settlement)) = self.unsent.pop_first() {
             if queue == VOID {
                 continue;
@@ -334,11 +334,7 @@ impl Channel {
             return self.reply((!no_wait).then_some(Method::BasicCancelOk { tag }), trunk);
         };
         let then = Then::Cancelled { id, tag: Bytes::copy_from_slice(tag), no_wait };
-        trunk.outgoing.push(Outgoing::Queue {
-            queue: self.consuming.consumers[&id].queue,
-            from: self.id,
-            request: Request::Cancel(id),
-        });
+        trunk.tell(self.consuming.consumers[&id].queue, self.id, Request::Cancel(id));
         Step::Asked(then)
     }
 

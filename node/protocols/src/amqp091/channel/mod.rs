@@ -16,7 +16,7 @@ mod transactions;
 use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
-use leveret_broker::metadata::{Change, Command, QueueId};
+use leveret_broker::metadata::{Change, QueueId};
 use leveret_broker::queue::{ChannelId, Notice, Request};
 use leveret_broker::traffic::Meter;
 use leveret_broker::{Code, Name, Refusal};
@@ -24,7 +24,7 @@ use leveret_broker::{Code, Name, Refusal};
 use super::frame::Kind;
 use super::method::{Method, MethodId, PUBLISH, id_of, reply_text};
 use crate::trunk::Trunk;
-use crate::{Context, Happening, Outgoing};
+use crate::{Context, Happening};
 use answers::Then;
 use consuming::{Consuming, Verdict};
 use publishing::Publishing;
@@ -343,21 +343,16 @@ impl Channel {
         if self.publishing.batches.has_unstored_for(queue) {
             return Step::AfterPublishes(Some(queue));
         }
-        trunk.outgoing.push(Outgoing::Queue { queue, from: self.id, request });
+        trunk.tell(queue, self.id, request);
         Step::Asked(then)
     }
 
     fn ask_all(&self, queues: &BTreeSet<QueueId>, request: Request, trunk: &mut Trunk) {
-        trunk.outgoing.extend(queues.iter().map(|&queue| Outgoing::Queue {
-            queue,
-            from: self.id,
-            request: request.clone(),
-        }));
+        queues.iter().for_each(|&queue| trunk.tell(queue, self.id, request.clone()));
     }
 
     fn propose(&self, change: Change, then: Then, trunk: &mut Trunk) -> Step {
-        let (command, user) = (Command::Change { vhost: trunk.vhost.clone(), change }, trunk.principal.name.clone());
-        trunk.outgoing.push(Outgoing::Metadata { from: self.id, command, user });
+        trunk.propose(self.id, change);
         Step::Asked(then)
     }
 

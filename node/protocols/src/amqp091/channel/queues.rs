@@ -91,10 +91,7 @@ impl Channel {
         let then = Then::QueueDeclared { name, no_wait };
         Ok(match trunk.vhost(cx)?.declaration(&trunk.principal, asked)? {
             Declaration::Existing(queue) => self.ask(queue.id, Request::Count, then, trunk),
-            Declaration::New(queue) => {
-                trunk.has_exclusive_queues |= exclusive;
-                self.propose(Change::DeclareQueue(queue), then, trunk)
-            }
+            Declaration::New(queue) => self.propose(Change::DeclareQueue(queue), then, trunk),
         })
     }
 

@@ -42,7 +42,12 @@ impl Heartbeat {
         Self { tick, next_tick: now + tick, has_sent: false, has_received: true, silent_ticks: 0, silent_ticks_allowed }
     }
 
-    pub fn tick(&mut self, now: Duration) -> Beat {
+    /// Silence `is_excused` while this side does not read.
+    pub fn tick(&mut self, now: Duration, is_excused: bool) -> Beat {
+        if now < self.next_tick {
+            return Beat::Nothing;
+        }
+        self.has_received |= is_excused;
         self.next_tick = now + self.tick;
         self.silent_ticks = if std::mem::take(&mut self.has_received) { 0 } else { self.silent_ticks + 1 };
         match std::mem::take(&mut self.has_sent) {

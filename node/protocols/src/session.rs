@@ -24,7 +24,7 @@ pub struct Session {
     pub(crate) stop: Stop,
     pub(crate) has_input_ended: bool,
     pub(crate) probation: Option<Probation>,
-    has_timed_out: bool,
+    is_aborted: bool,
 }
 
 impl Session {
@@ -48,13 +48,13 @@ impl Session {
             stop,
             has_input_ended: false,
             probation: None,
-            has_timed_out: false,
+            is_aborted: false,
         }
     }
 
     /// Some may stay until publishes have been stored.
     pub fn outgoing(&mut self) -> impl Iterator<Item = Outgoing> {
-        let count = if self.has_timed_out { self.trunk.outgoing.len() } else { self.trunk.outgoing_due() };
+        let count = if self.is_aborted { self.trunk.outgoing.len() } else { self.trunk.outgoing_due() };
         self.trunk.outgoing.drain(..count)
     }
 
@@ -91,12 +91,12 @@ impl Session {
     /// The socket may be dropped.
     pub fn is_finished(&self) -> bool {
         let has_said_all = self.trunk.output.is_empty() && self.trunk.outgoing.is_empty();
-        self.has_timed_out || self.has_ended() && self.has_input_ended && has_said_all
+        self.is_aborted || self.has_ended() && self.has_input_ended && has_said_all
     }
 
     /// Whatever is unsent is given up.
     pub fn is_aborted(&self) -> bool {
-        self.has_timed_out
+        self.is_aborted
     }
 
     /// When to call [`Session::tick`].
@@ -121,11 +121,8 @@ impl Session {
             self.dialect.enforce_timeouts(trunk, cx);
         }
         let (is_excused, trunk) = (self.waits_for_node(), &mut self.trunk);
-        let Some(heartbeat) = trunk.heartbeat.as_mut().filter(|heartbeat| heartbeat.next_tick <= cx.now) else {
-            return;
-        };
-        heartbeat.has_received |= is_excused;
-        match heartbeat.tick(cx.now) {
+        let Some(heartbeat) = &mut trunk.heartbeat else { return };
+        match heartbeat.tick(cx.now, is_excused) {
             Beat::Send if trunk.output.is_empty() => self.dialect.put_heartbeat(trunk.output.open()),
             Beat::Send | Beat::Nothing => {}
             Beat::PeerIsDead => {
@@ -146,7 +143,7 @@ impl Session {
     /// The socket is of no more use.
     pub fn abort(&mut self, cx: &Context<'_>) {
         self.dialect.end(&mut self.trunk, cx);
-        self.has_timed_out = true;
+        self.is_aborted = true;
     }
 
     /// Closes the connection because the node is stopping, or an operator says so.

@@ -185,9 +185,8 @@ impl Client {
 
     /// Silence is excused while the host does not read.
     pub fn tick(&mut self, now: Duration, is_reading: bool) -> Result<(), Broken> {
-        let Some(heartbeat) = self.heartbeat.as_mut().filter(|it| it.next_tick <= now) else { return Ok(()) };
-        heartbeat.has_received |= !is_reading;
-        match heartbeat.tick(now) {
+        let Some(heartbeat) = &mut self.heartbeat else { return Ok(()) };
+        match heartbeat.tick(now, !is_reading) {
             Beat::PeerIsDead => return Err("it has missed its heartbeats".into()),
             Beat::Send if self.output.is_empty() => self.output.open().extend_from_slice(HEARTBEAT),
             Beat::Send | Beat::Nothing => {}

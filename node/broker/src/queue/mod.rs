@@ -15,6 +15,7 @@ mod consumers;
 mod contents;
 mod copying;
 mod delays;
+mod deletion;
 mod dispatch;
 mod draft;
 mod eras;

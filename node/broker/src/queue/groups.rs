@@ -18,6 +18,12 @@ pub fn numbers_in(range: Range<u64>) -> Numbers {
     numbers
 }
 
+#[inline]
+pub fn first_from(numbers: &Numbers, from: u64) -> Option<u64> {
+    let mut rest = numbers.iter();
+    (Some(from) <= numbers.max()).then(|| rest.advance_to(from)).and_then(|()| rest.next())
+}
+
 impl<K> Default for Groups<K> {
     fn default() -> Self {
         Self(BTreeMap::new())

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::groups::numbers_in;
+use super::groups::{first_from, numbers_in};
 use super::reader::Reader;
 use super::{Answer, ChannelId, ConsumerId, DIRECT, Mode, Notice, Outbox, Parcel, Phase, Queue, Turn, Wait};
 use crate::Numbers;
@@ -45,10 +45,6 @@ pub(super) struct Browse {
     pub from: u64,
     pub count: u64,
     pub borrows: bool,
-}
-
-fn first_from(numbers: &Numbers, from: u64) -> Option<u64> {
-    numbers.select(from.checked_sub(1).map_or(0, |last| numbers.rank(last)))
 }
 
 impl Queue {

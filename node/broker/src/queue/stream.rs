@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::groups::first_from;
 use super::ledger::Extent;
 use super::reader::Reader;
 use super::{Answer, ChannelId, Filter, Notice, Outbox, Parcel, Phase, Queue, StreamStart, Turn, Wait};
@@ -47,11 +48,6 @@ impl Filter {
 }
 
 impl Stream {
-    fn first_from(&self, number: u64) -> Option<u64> {
-        let mut numbers = self.readable.iter();
-        (Some(number) <= self.readable.max()).then(|| numbers.advance_to(number)).and_then(|()| numbers.next())
-    }
-
     /// `None` if the reader has come to the end.
     fn read(
         &self,
@@ -60,7 +56,7 @@ impl Stream {
         may_spend: bool,
         turn: &mut Turn<'_>,
     ) -> Result<Option<Parcel>, Wait> {
-        while let Some(first) = self.first_from(bookmark.next) {
+        while let Some(first) = first_from(&self.readable, bookmark.next) {
             bookmark.reader.require_affordable(first, may_spend, turn.shelf)?;
             let mut count = room.0;
             if let Some(filter) = &bookmark.filter {
@@ -93,7 +89,7 @@ impl Stream {
         let among = &mut search.among;
         while !among.is_empty() {
             let middle = among.start.midpoint(among.end);
-            let probe = self.first_from(middle).filter(|number| *number < among.end);
+            let probe = first_from(&self.readable, middle).filter(|number| *number < among.end);
             match probe.map(|number| turn.shelf.block(number).ok_or(Wait::Block)).transpose()? {
                 Some(block) if block.time_ms < time_ms => among.start = block.numbers().end.min(among.end),
                 Some(block) => among.end = block.first.clamp(among.start, middle),
@@ -152,7 +148,7 @@ impl Queue {
             && let Some((_, consumer)) = self.consumers.front()
         {
             let parcel = match consumer.room(may_spend) {
-                (0, _) | (_, 0) if stream.first_from(consumer.bookmark.next).is_some() => {
+                (0, _) | (_, 0) if first_from(&stream.readable, consumer.bookmark.next).is_some() => {
                     if !may_spend {
                         // It may stand still for long, and be one of many.
                         consumer.bookmark.reader = Reader::default();

@@ -1,13 +1,11 @@
 """Disk follows live messages, and a full one is survived. The load comes from `leveret bench amqp`."""
 
 import contextlib
-import json
-import subprocess
 
 import pytest
 
+from harness.bench import report_of, start_load
 from harness.client import connected, eventually
-from harness.node import binary
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 MIB = 1 << 20
@@ -15,14 +13,7 @@ MIB = 1 << 20
 
 def load(node, queue_type, *options):
     """The generator uses the queue `load-0`."""
-    command = [binary(), "bench", "amqp", "--uri", node.url(), "--json", "-q", "--queue-type", queue_type]
-    return subprocess.Popen([*command, "--queue-prefix", "load", "--keep-queues", *options], stdout=subprocess.PIPE)
-
-
-def report(generator):
-    output, _ = generator.communicate()
-    assert generator.returncode == 0
-    return json.loads(output)
+    return start_load(node.url(), "--queue-type", queue_type, "--queue-prefix", "load", "--keep-queues", *options)
 
 
 def used_bytes(directory):
@@ -35,7 +26,7 @@ def used_bytes(directory):
 
 @pytest.mark.parametrize("queue_type", ["classic", "quorum"])
 def test_one_unacked_message_does_not_pin_the_gigabytes_that_pass_it(node, queue_type):
-    report(load(node, queue_type, "--consumers", "0", "--messages", "1"))
+    report_of(load(node, queue_type, "--consumers", "0", "--messages", "1"))
     with connected(node.url()) as connection:
         _, _, held = connection.channel().basic_get("load-0")
         peak_bytes = passed_bytes = 0
@@ -45,7 +36,7 @@ def test_one_unacked_message_does_not_pin_the_gigabytes_that_pass_it(node, queue
             while generator.poll() is None:
                 peak_bytes = max(peak_bytes, used_bytes(node.data_dir))
                 connection.sleep(0.02)
-            passed_bytes += report(generator)["delivered"]["body_bytes"]
+            passed_bytes += report_of(generator)["delivered"]["body_bytes"]
         print(f"peak {peak_bytes // MIB} MiB")
         assert peak_bytes < 512 * MIB
         node.kill()
@@ -63,7 +54,7 @@ def test_a_full_disk_blocks_the_publisher_until_a_consumer_has_made_room(new_dis
     publisher = load(node, "quorum", "--consumers", "0", *options)
     try:
         eventually(lambda: "low on disk" in node.output(), "the disk alarm")
-        assert report(load(node, "quorum", "--publishers", "0", *options))["delivered"]["messages"] == 24000
-        assert report(publisher)["confirmed"]["messages"] == 24000
+        assert report_of(load(node, "quorum", "--publishers", "0", *options))["delivered"]["messages"] == 24000
+        assert report_of(publisher)["confirmed"]["messages"] == 24000
     finally:
         publisher.kill()

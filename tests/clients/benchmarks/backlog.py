@@ -15,6 +15,7 @@ from pika.data import LongLong
 from pika.spec import BasicProperties
 
 from benchmarks import bulk
+from benchmarks.brokers import leveret
 from harness import PATIENCE_SECONDS
 from harness.client import now_ms, ready_count
 from harness.cluster import channel_on, declare_on
@@ -132,17 +133,12 @@ def main() -> None:
     delayed.add_argument("--spread", type=positive, default=300, help="seconds from there to the last")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(dir=options.dir) as home:
-        node = Node(Path(home))
-        try:
-            node.start()
-            report_memory(node, "empty")
-            if options.benchmark == "priorities":
-                priorities(node, options.queue_type, options.messages)
-            else:
-                delays(node, options.queue_type, options.messages, options.lead, options.spread)
-        finally:
-            node.close()
+    with tempfile.TemporaryDirectory(dir=options.dir) as home, leveret(Path(home)) as node:
+        report_memory(node, "empty")
+        if options.benchmark == "priorities":
+            priorities(node, options.queue_type, options.messages)
+        else:
+            delays(node, options.queue_type, options.messages, options.lead, options.spread)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,18 @@
 
 import argparse
 import contextlib
-import json
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.brokers import leveret
 from benchmarks.usage import cpu_seconds
 from harness.api import Api, fetch
+from harness.bench import report_of, start_load
 from harness.cluster import channel_on
-from harness.node import Node, binary
+from harness.node import Node
 
 QUEUES_PER_IMPORT = 1000
 SETTLE_SECONDS = 5
@@ -60,8 +61,7 @@ def report_request(node: Node, what: str, url: str, repeats: int) -> None:
 
 
 def throughput(node: Node, seconds: int, is_scraped: bool) -> float:
-    options = [f"--uri={node.url()}", f"--duration={seconds}s", "--json", "--quiet"]
-    with subprocess.Popen([str(binary()), "bench", "amqp", *options], stdout=subprocess.PIPE) as load:
+    with start_load(node.url(), f"--duration={seconds}s") as load:
         due = time.monotonic() + 0.5
         while load.poll() is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -69,9 +69,7 @@ def throughput(node: Node, seconds: int, is_scraped: bool) -> float:
             due += 1
             if is_scraped:
                 assert fetch("GET", f"{node.metrics_url()}/metrics").status == 200
-        report = load.communicate()[0]
-    assert load.returncode == 0, "the load generator failed"
-    return float(json.loads(report)["confirmed"]["messages"] / seconds)
+        return float(report_of(load)["confirmed"]["messages"] / seconds)
 
 
 def report_scraping(node: Node, rounds: int, seconds: int) -> None:
@@ -96,8 +94,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=4, help="of each run")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(dir=options.dir) as home, contextlib.closing(Node(Path(home))) as node:
-        node.start()
+    with tempfile.TemporaryDirectory(dir=options.dir) as home, leveret(Path(home)) as node:
         fill(node, options.queues, options.queue_type)
         for what, query in LISTINGS.items():
             report_request(node, what, f"{node.http_url()}/api/queues{query}", options.repeats)

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import functools
 import io
-import json
 import os
 import subprocess
 import sys
@@ -16,9 +15,10 @@ from statistics import median
 
 from benchmarks import usage
 from harness.api import Api
+from harness.bench import report_of, start_load
 from harness.client import declare, publish
 from harness.cluster import channel_on
-from harness.node import Node, binary
+from harness.node import Node
 from harness.standby import Sites, catch_up, report
 
 SAMPLE_SECONDS = 0.1
@@ -33,14 +33,11 @@ def cpu_seconds(nodes: Iterable[Node]) -> float:
 
 
 def begin_load(node: Node, kind: str, seconds: int, *options: str) -> subprocess.Popen[bytes]:
-    command = ["bench", "amqp", "--uri", node.url(), "--queue-type", kind, "--duration", f"{seconds}s", "--json"]
-    return subprocess.Popen([binary(), *command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return start_load(node.url(), "--queue-type", kind, "--duration", f"{seconds}s", *options)
 
 
 def rate_of(load: subprocess.Popen[bytes]) -> float:
-    output, _ = load.communicate()
-    assert load.returncode == 0, output
-    return float(json.loads(output)["confirmed"]["messages_per_second"])
+    return float(report_of(load)["confirmed"]["messages_per_second"])
 
 
 def peak(sites: Sites, kind: str, seconds: int) -> tuple[float, float]:

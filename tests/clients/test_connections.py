@@ -39,11 +39,10 @@ def test_each_mechanism_logs_in(url, mechanism, response):
         wire.call(Channel.Open(), Channel.OpenOk)
 
 
-@pytest.mark.parametrize("password", [b"", b"Guest", b"guest "])
+@pytest.mark.parametrize("password", ["", "Guest", "guest "])
 def test_a_nearly_right_password_is_refused(url, password):
     with Wire(url) as wire:
-        wire.greet()
-        wire.log_in("PLAIN", b"\0guest\0" + password)
+        wire.greet_as("guest", password)
         assert_reply(wire.expect(Connection.Close), 403, "ACCESS_REFUSED", "PLAIN")
 
 

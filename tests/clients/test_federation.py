@@ -8,7 +8,6 @@ from harness.client import (
     await_ready_count,
     bodies,
     declare,
-    drain,
     eventually,
     numbered,
     publish,
@@ -34,11 +33,6 @@ def upstream_queues(site):
     return [it for it in site.api.get(f"queues/{site.vhost}") if it["name"].startswith("federation: ")]
 
 
-def heard(site, count):
-    await_ready_count(site.channel, "heard", count)
-    return drain(site.channel, "heard")
-
-
 def test_bindings_travel_upstream_and_only_what_matches_comes_down(near, far):
     listen(near, "a.*")
     near.upstream("far", far.url, expires=60_000, message_ttl=50_000, queue_type="quorum")
@@ -49,7 +43,7 @@ def test_bindings_travel_upstream_and_only_what_matches_comes_down(near, far):
     eventually(lambda: upstream_keys(far) == ["b.*"])
     for key in ["a.1", "b.1"]:
         publish(far.channel, key, [key], "news", user_id="guest")
-    [message] = heard(near, 1)
+    [message] = near.take("heard", 1)
     [hop] = message.headers["x-received-from"]
     assert (message.routing_key, message.properties.user_id, hop["vhost"]) == ("b.1", None, far.vhost)
     eventually(lambda: near.links()[0]["forwarded"] == 1)
@@ -74,7 +68,7 @@ def test_messages_wait_upstream_through_a_pause_and_a_change(shared_node, near, 
     publish(far.channel, "k", numbered(20), "news", user_id="guest")
     near.upstream("far", far.url, trust_user_id=True, message_ttl=60_000)
     ctl(shared_node, "resume_federation_link", link["id"])
-    assert [(it.body, it.properties.user_id) for it in heard(near, 20)] == [(it, "guest") for it in numbered(20)]
+    assert [(it.body, it.properties.user_id) for it in near.take("heard", 20)] == [(it, "guest") for it in numbered(20)]
     near.await_links(saying="keeps its earlier settings")
     before = far.connections()
     ctl(shared_node, "restart_federation_link", link["id"])
@@ -94,7 +88,7 @@ def test_renaming_an_upstream_keeps_the_messages_that_wait(near, far):
     near.api.delete(f"parameters/federation-upstream/{near.vhost}/old")
     near.await_links("stopped")
     near.api.delete(pause)
-    assert bodies(heard(near, 5)) == numbered(5)
+    assert bodies(near.take("heard", 5)) == numbered(5)
 
 
 def test_sets_and_patterns_choose_upstreams(near, far):

@@ -15,8 +15,7 @@ FORGERY = "x\n2030-01-01T00:00:00Z ERROR forged\r\x1b[2J\x85\u2028\u202e"
 
 def leave_a_warning(node, user):
     with Wire(node.url()) as wire:
-        wire.greet()
-        wire.log_in("PLAIN", f"\0{user}\0wrong".encode())
+        wire.greet_as(user, "wrong")
         wire.expect(Connection.Close)
 
 

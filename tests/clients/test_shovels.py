@@ -7,7 +7,6 @@ import pytest
 
 from harness.api import escaped
 from harness.client import (
-    await_ready_count,
     bodies,
     confirming,
     connected,
@@ -29,18 +28,13 @@ from harness.wire import fill
 ENDS = {"src_queue": "in", "dest_queue": "out"}
 
 
-def take(site, queue, count):
-    await_ready_count(site.channel, queue, count)
-    return drain(site.channel, queue)
-
-
 @pytest.mark.parametrize("ack_mode", ["on-confirm", "on-publish", "no-ack"])
 def test_a_backlog_moves_in_order(near, far, ack_mode):
     sent = [*numbered(300), "x" * 1_000_000, ""]
     fill(far.url, declare(far.channel, "in", "quorum"), sent)
     near.shovel(src_uri=far.url, ack_mode=ack_mode, src_prefetch_count=7, **ENDS)
     near.await_links()
-    assert bodies(take(near, "out", len(sent))) == sent
+    assert bodies(near.take("out", len(sent))) == sent
     eventually(lambda: far.api.get(f"queues/{far.vhost}/in")["messages"] == 0)
     [link] = near.links()
     assert (link["forwarded"], link["pending"], link["last_error"]) == (len(sent), 0, None)
@@ -61,7 +55,7 @@ def test_routes_properties_and_forward_headers(near, far):
     near.await_links()
     for key in ["b.no", "a.yes"]:
         publish(near.channel, key, [key], "amq.topic", app_id="own", type="kept", headers={"mine": 1})
-    [message] = take(far, "out", 1)
+    [message] = far.take("out", 1)
     assert (message.body, message.properties.app_id, message.properties.type) == ("a.yes", "shovel", "kept")
     assert set(message.headers) == {"mine", "x-shovelled", "x-shovelled-timestamp"}
     assert message.headers["x-shovelled"][0]["dest-uri"] == far.url.replace("guest:guest@", "")
@@ -74,13 +68,13 @@ def test_an_unroutable_message_waits_unacked_and_holds_up_only_its_own_route(nea
     publish(near.channel, "unknown", ["1", "2"], "amq.topic")
     publish(near.channel, "known", ["3"], "amq.topic")
     near.await_links("blocked", saying="no route for the key 'unknown'")
-    assert bodies(take(far, "out", 1)) == ["3"]
+    assert bodies(far.take("out", 1)) == ["3"]
     eventually(lambda: near.api.get(f"queues/{near.vhost}/in")["messages_unacknowledged"] == 2)
     # With a delivery limit of 0, a requeue would now drop both.
     for connection in far.connections():
         far.api.delete(f"connections/{escaped(connection)}")
     far.channel.queue_bind("out", "amq.direct", "unknown")
-    assert sorted(bodies(take(far, "out", 2))) == ["1", "2"]
+    assert sorted(bodies(far.take("out", 2))) == ["1", "2"]
     near.await_links()
 
 
@@ -123,7 +117,7 @@ def test_a_deleted_destination_queue_is_declared_again(near):
     near.channel.queue_delete("out")
     publish(near.channel, "in", ["1"])
     eventually(lambda: exists(near.channel.connection, queue="out"))
-    assert bodies(take(near, "out", 1)) == ["1"]
+    assert bodies(near.take("out", 1)) == ["1"]
 
 
 @pytest.mark.parametrize("arguments", [{}, {"x-stream-offset": "next"}])
@@ -136,7 +130,7 @@ def test_a_stream_is_read_from_when_the_shovel_first_ran(near, arguments):
         near.await_links("stopped")
         publish(near.channel, "in", numbered(3, start))
         near.api.delete(f"shovels/vhost/{near.vhost}/s/pause")
-        assert bodies(take(near, "out", 3)) == numbered(3, start)
+        assert bodies(near.take("out", 3)) == numbered(3, start)
 
 
 def test_a_new_shovel_or_a_new_stream_of_the_same_name_begins_afresh(near):
@@ -145,11 +139,11 @@ def test_a_new_shovel_or_a_new_stream_of_the_same_name_begins_afresh(near):
     for _ in range(4):
         near.api.request("DELETE", f"shovels/vhost/{near.vhost}/s")
         near.shovel(src_consumer_args={"x-stream-offset": "first"}, **ENDS)
-        assert bodies(take(near, "out", 5)) == numbered(5)
+        assert bodies(near.take("out", 5)) == numbered(5)
     near.channel.queue_delete("in")
     eventually(lambda: exists(near.channel.connection, queue="in"))
     publish(near.channel, declare(near.channel, "in", "stream"), ["new"])
-    assert bodies(take(near, "out", 1)) == ["new"]
+    assert bodies(near.take("out", 1)) == ["new"]
 
 
 @pytest.mark.parametrize(("after", "moved"), [(0, 0), (12, 12), ("queue-length", 20)])
@@ -175,7 +169,7 @@ def test_what_is_wrong_shows_and_the_shovel_keeps_trying(shared_node, near, far)
     labels = {"vhost": near.vhost, "type": "dynamic"}
     assert Scrape(shared_node, "/per-object").value("leveret_link_down", **labels) == 1
     publish(far.channel, declare(far.channel, "in"), ["at last"])
-    assert bodies(take(near, "out", 1)) == ["at last"]
+    assert bodies(near.take("out", 1)) == ["at last"]
     [link] = near.await_links()
     assert "no queue 'in'" in link["last_error"]
     assert Scrape(shared_node, "/per-object").value("leveret_link_messages_forwarded_total", **labels) == 1
@@ -193,7 +187,7 @@ def test_an_alarm_at_the_destination_shows_and_passes(near, node):
         near.shovel(dest_uri=far.url, **ENDS)
         near.await_links("blocked", saying="alarm")
         ctl(node, "set_disk_free_limit", "1MB")
-        assert bodies(take(far, "out", 1)) == ["before"]
+        assert bodies(far.take("out", 1)) == ["before"]
         near.await_links()
 
 
@@ -208,7 +202,7 @@ def test_a_change_restarts_only_its_own_shovel(near, far):
     eventually(lambda: len(now := far.connections()) == 2 and now != before)
     assert steady < far.connections()
     publish(far.channel, "other", ["1"])
-    assert bodies(take(near, "second", 1)) == ["1"]
+    assert bodies(near.take("second", 1)) == ["1"]
 
 
 def test_the_commands_restart_pause_resume_and_delete(shared_node, near):
@@ -228,7 +222,7 @@ def test_the_commands_restart_pause_resume_and_delete(shared_node, near):
     assert (near.connections(), ready_count(near.channel, "in")) == (set(), 1)
     assert refusal(shared_node, "restart_shovel", "-p", near.vhost, "s", saying="paused")
     order("resume_shovel")
-    assert bodies(take(near, "out", 1)) == ["waits"]
+    assert bodies(near.take("out", 1)) == ["waits"]
     order("delete_shovel")
     near.await_links(count=0)
 

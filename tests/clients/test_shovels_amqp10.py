@@ -7,7 +7,6 @@ import pytest
 
 from harness.api import Api
 from harness.client import (
-    await_ready_count,
     bodies,
     confirming,
     connected,
@@ -71,11 +70,6 @@ def foreign(request, tmp_path):
         yield broker
 
 
-def take(site, queue, count):
-    await_ready_count(site.channel, queue, count)
-    return drain(site.channel, queue)
-
-
 def assert_nothing_is_unsettled(near, source):
     """What was not accepted returns to the queue with the end of the connection."""
     near.api.put(f"shovels/vhost/{near.vhost}/s/pause")
@@ -91,7 +85,7 @@ def test_a_backlog_moves_in_order(near, peer, way, ack_mode):
     fill(peer.url, "in", sent)
     near.shovel(src_uri=peer.url, dest_uri=peer.url, ack_mode=ack_mode, src_prefetch_count=7, **WAYS[way])
     near.await_links()
-    assert bodies(take(peer, "out", len(sent))) == sent
+    assert bodies(peer.take("out", len(sent))) == sent
     eventually(lambda: near.links()[0]["forwarded"] == len(sent))
     [link] = near.links()
     assert (link["pending"], link["last_error"]) == (0, None)
@@ -117,7 +111,7 @@ def test_a_pause_in_full_flow_loses_and_repeats_nothing(near, peer, ack_mode):
 def test_a_message_keeps_its_properties(near, peer, way):
     near.shovel(src_uri=peer.url, dest_uri=peer.url, **WAYS[way])
     publish(peer.channel, "in", ["1"], headers={"mine": 1, "x-mine": "a"}, expiration="600000", **PROPERTIES)
-    [message] = take(peer, "out", 1)
+    [message] = peer.take("out", 1)
     assert {name: getattr(message.properties, name) for name in PROPERTIES} == PROPERTIES
     assert (message.headers["mine"], message.headers["x-mine"], message.properties.expiration) == (1, "a", "600000")
 
@@ -135,7 +129,7 @@ def test_properties_and_annotations_are_laid_over_the_messages_own(near, peer, w
         **WAYS[way],
     )
     publish(peer.channel, "in", ["1"], headers={"mine": 1, "replaced": "old"}, **PROPERTIES)
-    [message] = take(peer, "out", 1)
+    [message] = peer.take("out", 1)
     properties = PROPERTIES | {"correlation_id": "new", "reply_to": "there", "timestamp": 5}
     assert {name: getattr(message.properties, name) for name in properties} == properties
     headers = {"mine": 1, "replaced": "new", "added": 2, "x-site": "west", "x-opt-shovel-name": "s"}
@@ -148,7 +142,7 @@ def test_a_message_from_an_address_keeps_its_route(near, peer):
     near.channel.queue_bind(declare(near.channel, "out"), "amq.topic", "a.b")
     near.shovel(src_uri=peer.url, dest_publish_properties={"app_id": "shovel"}, **FROM_ADDRESS)
     publish(peer.channel, "a.b", ["1"], "amq.topic")
-    [message] = take(near, "out", 1)
+    [message] = near.take("out", 1)
     assert (message.exchange, message.routing_key, message.properties.app_id) == ("amq.topic", "a.b", "shovel")
 
 
@@ -163,7 +157,7 @@ def test_a_released_message_waits_for_a_route_unless_it_is_to_be_dropped(near, p
     publish(near.channel, "other", numbered(3))
     near.await_links("blocked", saying="refused a message")
     peer.channel.queue_bind("out", "amq.direct", "key")
-    assert sorted(bodies(take(peer, "out", 3))) == numbered(3)
+    assert sorted(bodies(peer.take("out", 3))) == numbered(3)
     near.await_links()
 
 
@@ -192,7 +186,7 @@ def test_the_query_names_the_vhost_and_the_frame_size(near, peer):
     uri = f"{host}?hostname=vhost:{peer.vhost}&sasl=plain&max_frame_size=8192&idle_time_out=5000"
     near.shovel(src_uri=uri, dest_uri=uri, **WAYS["both"])
     publish(peer.channel, "in", ["x" * 100_000])
-    assert bodies(take(peer, "out", 1)) == ["x" * 100_000]
+    assert bodies(peer.take("out", 1)) == ["x" * 100_000]
 
 
 @pytest.mark.parametrize("way", ["to", "from"])
@@ -294,7 +288,7 @@ def test_another_broker_returns_messages_as_they_were(near, foreign):
             near.shovel(name, **keys)
         near.await_links(count=2)
         publish(near.channel, "in", sent, headers={"mine": 1}, **PROPERTIES)
-        messages = take(near, "out", len(sent))
+        messages = near.take("out", len(sent))
         assert bodies(messages) == sent
         assert {name: getattr(messages[0].properties, name) for name in PROPERTIES} == PROPERTIES
         assert messages[0].headers["mine"] == 1

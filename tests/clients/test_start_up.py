@@ -10,8 +10,7 @@ PASSWORD = "correct-horse-7f3a"
 
 def assert_login_refused(node, user, password):
     with Wire(node.url()) as wire:
-        wire.greet()
-        wire.log_in("PLAIN", f"\0{user}\0{password}".encode())
+        wire.greet_as(user, password)
         assert_reply(wire.expect(Connection.Close), 403, "ACCESS_REFUSED")
 
 
@@ -43,8 +42,7 @@ def test_the_configured_user_and_vhost_replace_guest_and_slash(new_node):
         connection.channel().basic_get("absent")
     assert_login_refused(node, "guest", "guest")
     with Wire(node.url()) as wire:
-        wire.greet()
-        wire.log_in("PLAIN", f"\0alice\0{PASSWORD}".encode())
+        wire.greet_as("alice", PASSWORD)
         tune = wire.expect(Connection.Tune)
         wire.send(Connection.TuneOk(tune.channel_max, tune.frame_max, 0), Connection.Open("/"), channel=0)
         assert_reply(wire.expect(Connection.Close), 530, "NOT_ALLOWED")

@@ -48,8 +48,7 @@ def test_a_client_that_stalls_in_the_handshake_is_dropped(new_node):
         _silent, mid_header, greeted, logged_in = stalled
         mid_header.send(PROTOCOL_HEADER[:5])
         greeted.greet()
-        logged_in.greet()
-        logged_in.log_in("PLAIN", b"\0guest\0guest")
+        logged_in.greet_as("guest", "guest")
         assert_others_are_served(node)
         for wire in stalled:
             wire.await_hang_up()

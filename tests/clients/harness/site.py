@@ -7,7 +7,7 @@ from typing import Any
 from pika.adapters.blocking_connection import BlockingChannel
 
 from harness.api import Api
-from harness.client import confirming, connected, eventually, unique
+from harness.client import Message, await_ready_count, confirming, connected, drain, eventually, unique
 from harness.node import Node
 from harness.rabbitmq import RabbitMQ
 
@@ -60,6 +60,11 @@ class Site:
         finally:
             print(links)
         return links
+
+    def take(self, queue: str, count: int) -> list[Message]:
+        """Waits until the queue holds that many, and empties it."""
+        await_ready_count(self.channel, queue, count)
+        return drain(self.channel, queue)
 
     def connections(self) -> set[str]:
         """Those that links have made to this vhost."""

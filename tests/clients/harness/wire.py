@@ -86,8 +86,7 @@ class Wire:
 
     def start(self, *, confirms: bool = False, heartbeat_seconds: int = 0) -> None:
         credentials: Any = self._parameters.credentials
-        self.greet()
-        self.log_in("PLAIN", f"\0{credentials.username}\0{credentials.password}".encode())
+        self.greet_as(credentials.username, credentials.password)
         self.tune_and_open(heartbeat_seconds)
         self.call(Channel.Open(), Channel.OpenOk)
         if confirms:
@@ -107,6 +106,11 @@ class Wire:
     def greet(self) -> Any:
         self.send(PROTOCOL_HEADER)
         return self.expect(Connection.Start)
+
+    def greet_as(self, user: str, password: str) -> None:
+        """Logs in with PLAIN, and leaves the broker's answer unread."""
+        self.greet()
+        self.log_in("PLAIN", f"\0{user}\0{password}".encode())
 
     def log_in(self, mechanism: str, response: bytes) -> None:
         self.send(Connection.StartOk({"capabilities": CAPABILITIES}, mechanism, response), channel=0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import pytest
 from pika.adapters.blocking_connection import BlockingChannel, BlockingConnection
 
 from harness.api import Api
+from harness.certificates import Certificate
 from harness.client import confirming, connected, declare, unique
 from harness.cluster import Cluster
 from harness.disk import LoopDisk
@@ -20,7 +20,7 @@ from harness.kubernetes.control_plane import api_server
 from harness.kubernetes.kubelet import Kubelet
 from harness.kubernetes.network import private_network
 from harness.kubernetes.project import Project, operator_installed
-from harness.node import Node
+from harness.node import Node, retire, serving
 from harness.rabbitmq import RabbitMQ
 from harness.site import Site, site_on
 from harness.standby import Sites
@@ -34,23 +34,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.skip("Leveret differs from RabbitMQ here")
 
 
-def retire(node: Node) -> None:
-    print(node.output())  # pytest shows it only beside a failure
-    node.close()
-    shutil.rmtree(node.data_dir, ignore_errors=True)  # journals are preallocated, and would add up
-
-
 @pytest.fixture(scope="session")
 def shared_node(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
     if OTHER_BROKER_URL:
         pytest.skip("needs the node behind the URL")
-    node = Node(tmp_path_factory.mktemp("shared-node"))
-    try:
-        node.start()
+    with serving(Node(tmp_path_factory.mktemp("shared-node"))) as node:
         yield node
-        node.stop()
-    finally:
-        retire(node)
 
 
 @pytest.fixture(scope="session")
@@ -223,6 +212,12 @@ def vhost(api: Api) -> Iterator[str]:
     api.put(f"vhosts/{name}")
     yield name
     api.request("DELETE", f"vhosts/{name}")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory: pytest.TempPathFactory) -> Certificate:
+    """A certificate authority."""
+    return Certificate.authority(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture

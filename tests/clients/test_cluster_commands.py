@@ -14,7 +14,7 @@ import pytest
 
 from harness import PATIENCE_SECONDS
 from harness.client import declare, eventually
-from harness.cluster import Cluster, channel_on, declare_on, operate, reserved_port
+from harness.cluster import SMALL_CONFIG, Cluster, channel_on, declare_on, operate, reserved_port
 from harness.node import Node
 
 HOSTILE_NAME = "red\x1b[31m\x07\u202e\tname"
@@ -24,7 +24,7 @@ MAX_CLIENTS = 16
 
 @pytest.fixture
 def node(new_node: Callable[..., Node]) -> Node:
-    node = new_node("shards = 1", "journal.max_size = 32MiB")
+    node = new_node(*SMALL_CONFIG)
     node.start()
     return node
 

@@ -9,7 +9,7 @@ from pika.exceptions import ConnectionClosedByBroker
 
 from harness import PATIENCE_SECONDS
 from harness.client import bodies, drain, eventually, exists, publish
-from harness.cluster import OUTAGE_SECONDS, channel_on, declare_on, new_secret
+from harness.cluster import OUTAGE_SECONDS, SMALL_CONFIG, channel_on, declare_on, new_secret
 from harness.traffic import Traffic
 
 WRONG_SECRET = "wrong cluster secret"
@@ -68,7 +68,7 @@ def test_a_node_of_another_cluster_is_turned_away(new_cluster):
     stranger.kill()
     stranger.wipe()
     # It founds a cluster of its own out of the others' sight, and returns with the same name, address and secret.
-    listed, stranger.config = stranger.config, ["shards = 1", "journal.max_size = 32MiB"]
+    listed, stranger.config = stranger.config, [*SMALL_CONFIG]
     stranger.start()
     own = declare_on(stranger, "classic")
     stranger.stop()

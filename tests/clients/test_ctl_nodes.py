@@ -12,11 +12,9 @@ import pytest
 from pika.exceptions import AMQPConnectionError
 
 from harness.client import connected, eventually, unique
-from harness.cluster import declare_on
+from harness.cluster import SMALL_CONFIG, declare_on
 from harness.control import ctl, document, refusal, rows, run, run_ctl
 from harness.node import Node, binary
-
-SMALL = ("shards = 1", "journal.max_size = 32MiB")
 
 
 def named(node, name=None):
@@ -36,7 +34,7 @@ def status(*arguments, **options):
 
 
 def test_a_node_is_found_by_its_name_or_its_directory(new_node, tmp_path):
-    first, second = named(new_node(*SMALL, data_dir=tmp_path / "leveret-data")), named(new_node(*SMALL))
+    first, second = named(new_node(*SMALL_CONFIG, data_dir=tmp_path / "leveret-data")), named(new_node(*SMALL_CONFIG))
     by_name = {"RABBITMQ_NODENAME": second.name}
     assert pid_of(status("-n", second.name, cwd="/")) == second.pid
     assert pid_of(status("--node", second.name.split("@")[0], cwd=tmp_path)) == second.pid
@@ -88,7 +86,7 @@ def test_bash_completes_a_verb(words):
 
 
 def test_a_script_waits_for_a_node_pauses_it_and_stops_it(new_node):
-    node = new_node(*SMALL)
+    node = new_node(*SMALL_CONFIG)
     assert refusal(node, "ping", saying="no node is running") == 69
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(ctl, node, "await_startup")
@@ -179,7 +177,7 @@ def test_root_reaches_another_users_node_and_tells_no_secret_to_a_persons(monkey
         home.chmod(0o777)
         monkeypatch.setenv("LEVERET", shutil.copy(binary(), home))
         name = f"{unique('n')}@127.0.0.1"
-        real, squatter = Node(home / "real", *SMALL), Node(home / "squatter", *SMALL)
+        real, squatter = Node(home / "real", *SMALL_CONFIG), Node(home / "squatter", *SMALL_CONFIG)
         try:
             for node, user in [(squatter, person), (real, service)]:
                 os.chown(node.data_dir.parent, user, user)

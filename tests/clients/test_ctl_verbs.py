@@ -9,8 +9,9 @@ import pytest
 from pika.exceptions import AMQPConnectionError, ConnectionClosedByBroker
 
 from harness.client import confirming, connected, declare, eventually, publish, pump, ready_count, subscribe, unique
+from harness.cluster import SMALL_CONFIG
 from harness.control import ctl, document, refusal, rows, run, run_ctl
-from harness.node import Node
+from harness.node import Node, serving
 
 HOSTILE_NAME = 'a/b?c%20{d}\t"e"\n\x1b[31m'
 ESCAPED_NAME = r'a/b?c%20{d}\t"e"\n\u{1b}[31m'
@@ -19,10 +20,9 @@ ESCAPED_NAME = r'a/b?c%20{d}\t"e"\n\u{1b}[31m'
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     home = tmp_path_factory.mktemp("ctl")
-    node = Node(home, "shards = 1", "journal.max_size = 32MiB", f"log.file = {home}/node.log", "log.console = true")
-    node.start()
-    yield node
-    node.close()
+    node = Node(home, *SMALL_CONFIG, f"log.file = {home}/node.log", "log.console = true")
+    with serving(node):
+        yield node
 
 
 @pytest.fixture

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import SMALL_NODE, new_secret, reserved_port
+from harness.cluster import SMALL_CONFIG, new_secret, reserved_port
 from harness.control import ctl, run
 from harness.node import REPOSITORY, binary
 
 CHECKS = "kernel io_uring configuration memlock open_files data_dir file_system free_space direct_io sync_latency port"
 LIST = "cluster_formation.classic_config.nodes"
-SMALL = [f"{key} = {value}" for key, value in SMALL_NODE.items()]
 
 
 def findings_in(done):
@@ -43,7 +42,7 @@ def test_a_fit_machine_passes_every_check_and_nothing_is_left_behind(new_node, t
 
 def test_the_ports_of_the_running_node_are_no_failure_but_a_strangers_are(new_node):
     with reserved_port() as port, socket.create_server(("127.0.0.1", 0)) as squatter:
-        node = new_node(*SMALL)
+        node = new_node(*SMALL_CONFIG)
         node.port = port
         node.start()
         node.config.append(f"listeners.tcp.2 = 127.0.0.1:{squatter.getsockname()[1]}")
@@ -85,7 +84,7 @@ def test_low_limits_come_with_the_settings_that_raise_them(new_node):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 << 10, 64 << 10))
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))
 
-    findings = examine(new_node(*SMALL), preexec_fn=lower)
+    findings = examine(new_node(*SMALL_CONFIG), preexec_fn=lower)
     assert "LimitMEMLOCK" in those(findings, "memlock", "failure")[0]
     assert "LimitMEMLOCK" in those(findings, "io_uring", "failure")[0]
     assert "the limit is 1024, which leaves room for 896" in those(findings, "open_files", "warning")[0]
@@ -128,6 +127,6 @@ def test_a_bad_configuration_is_reported_as_text_with_its_fix(new_node):
     ],
 )
 def test_a_configuration_that_serve_refuses_is_a_failure(new_node, tmp_path, lines, cause):
-    node = new_node(*SMALL, *(line.format(tmp_path / "absent") for line in lines))
+    node = new_node(*SMALL_CONFIG, *(line.format(tmp_path / "absent") for line in lines))
     [failure] = those(examine(node), "configuration", "failure")
     assert (cause in failure, cause in node.fail_to_start()) == (True, True)

@@ -6,7 +6,7 @@ import pytest
 
 from harness.api import Api, escaped
 from harness.client import connected, eventually
-from harness.node import REPOSITORY, Node
+from harness.node import REPOSITORY, Node, serving
 from harness.stream_wire import StreamWire
 
 # Each user's tags, and its permissions in vhost `v`.
@@ -161,15 +161,12 @@ FURNITURE = {
 def node(tmp_path_factory):
     node = Node(tmp_path_factory.mktemp("routes"), "journal.max_size = 32MiB")
     node.data_dir.with_name("advanced.config").write_text(STATIC)
-    try:
-        node.start()
+    with serving(node):
         api = Api(node.http_url())
         api.post("definitions", FURNITURE)
         for user, (tags, pattern) in USERS.items():
             api.add_user(user, tags, None if pattern is None else "v", configure=pattern, write=pattern, read=pattern)
         yield node
-    finally:
-        node.close()
 
 
 def filled(node, path, connection):

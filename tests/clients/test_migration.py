@@ -1,6 +1,5 @@
 """`leveret migrate` from one Leveret to another. `test_migration_rabbitmq.py` has RabbitMQ at one end."""
 
-import contextlib
 import os
 import pty
 import signal
@@ -37,7 +36,7 @@ from harness.migration import (
     migrate,
     read,
 )
-from harness.node import Node
+from harness.node import Node, serving
 from harness.site import Site, site_on
 
 pytestmark = pytest.mark.leveret_only
@@ -45,12 +44,9 @@ pytestmark = pytest.mark.leveret_only
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    with contextlib.ExitStack() as cleanup:
-        both = [Node(tmp_path_factory.mktemp(side), f"cluster_name = {side}") for side in ["source", "target"]]
-        for node in both:
-            cleanup.callback(node.close)
-            node.start()
-        yield both
+    source, target = (Node(tmp_path_factory.mktemp(side), f"cluster_name = {side}") for side in ["source", "target"])
+    with serving(source), serving(target):
+        yield [source, target]
 
 
 @pytest.fixture

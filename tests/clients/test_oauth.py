@@ -23,7 +23,7 @@ from harness.client import (
     pump,
     unique,
 )
-from harness.node import Node
+from harness.node import Node, serving
 from harness.tokens import Provider, SigningKey, encoded, unsigned
 from harness.wire import Wire
 
@@ -41,11 +41,6 @@ def keys(tmp_path_factory):
 @pytest.fixture(scope="module")
 def key(keys):
     return keys["P-256"]
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    return Certificate.authority(tmp_path_factory.mktemp("authority"))
 
 
 @pytest.fixture(scope="module")
@@ -69,15 +64,8 @@ def broker(tmp_path_factory, keys, key):
         "initial_frame_max = 128KB",
         "log.default.level = debug",
     )
-    node.start()
-    yield node
-    print(node.output())
-    node.close()
-
-
-def offer(wire, token):
-    wire.greet()
-    wire.log_in("PLAIN", f"\0\0{token}".encode())
+    with serving(node):
+        yield node
 
 
 def assert_accepted(node, token):
@@ -88,7 +76,7 @@ def assert_accepted(node, token):
 def assert_refused(node, token, cause):
     earlier = len(node.complaints(cause))
     with Wire(node.url()) as wire:
-        offer(wire, token)
+        wire.greet_as("", token)
         assert_reply(wire.expect(Connection.Close), 403, "ACCESS_REFUSED")
     assert len(node.complaints(cause)) > earlier
     assert not [part for part in token.split(".") if len(part) > 20 and part in node.output()]
@@ -164,7 +152,7 @@ def test_scopes_say_which_names_may_be_used_and_how(broker, key):
 
 def test_a_vhost_needs_a_scope(broker, key):
     with Wire(broker.url()) as wire:
-        offer(wire, key.token(scope="rabbitmq.read:shop/* rabbitmq.tag:administrator"))
+        wire.greet_as("", key.token(scope="rabbitmq.read:shop/* rabbitmq.tag:administrator"))
         tune = wire.expect(Connection.Tune)
         wire.send(Connection.TuneOk(tune.channel_max, tune.frame_max, 0), Connection.Open("/"), channel=0)
         assert_reply(wire.expect(Connection.Close), 530, "NOT_ALLOWED")
@@ -221,15 +209,15 @@ def test_a_new_token_must_be_valid_for_the_same_user_and_vhost(broker, key, clai
         connection.update_secret(key.token(**claims), "refresh")
 
 
-def test_keys_are_discovered_and_follow_the_providers(new_node, authority, keys, key):
-    with Provider(authority.issue("/CN=provider")) as provider:
+def test_keys_are_discovered_and_follow_the_providers(new_node, root, keys, key):
+    with Provider(root.issue("/CN=provider")) as provider:
         provider.documents["/realm/.well-known/openid-configuration?app=a1"] = {"jwks_uri": f"{provider.url}/keys"}
         provider.publish(key)
         node = new_node(
             *BACKENDS,
             f"auth_oauth2.issuer = {provider.url}/realm/",
             "auth_oauth2.discovery_endpoint_params.app = a1",
-            f"auth_oauth2.https.cacertfile = {authority.file}",
+            f"auth_oauth2.https.cacertfile = {root.file}",
         )
         node.start()
         assert_accepted(node, key.token())
@@ -247,7 +235,7 @@ def test_keys_are_discovered_and_follow_the_providers(new_node, authority, keys,
         with contextlib.ExitStack() as stack:
             wires = [stack.enter_context(Wire(node.url())) for _ in range(20)]
             for wire in wires:
-                offer(wire, withdrawn)
+                wire.greet_as("", withdrawn)
             assert_accepted(node, current)
             del provider.documents["/keys"]
             provider.may_answer.set()
@@ -259,19 +247,19 @@ def test_keys_are_discovered_and_follow_the_providers(new_node, authority, keys,
 
 
 @pytest.mark.parametrize("flaw", ["issuer", "name"])
-def test_a_key_server_must_prove_who_it_is(new_node, authority, key, tmp_path, flaw):
-    issuer = Certificate.authority(tmp_path, "stranger") if flaw == "issuer" else authority
+def test_a_key_server_must_prove_who_it_is(new_node, root, key, tmp_path, flaw):
+    issuer = Certificate.authority(tmp_path, "stranger") if flaw == "issuer" else root
     name = "DNS:elsewhere.test" if flaw == "name" else "IP:127.0.0.1"
     with Provider(issuer.issue("/CN=provider", f"subjectAltName = {name}")) as provider:
         source = f"auth_oauth2.jwks_uri = {provider.url}/keys"
-        node = new_node(*BACKENDS, source, f"auth_oauth2.https.cacertfile = {authority.file}")
+        node = new_node(*BACKENDS, source, f"auth_oauth2.https.cacertfile = {root.file}")
         node.start()
         eventually(lambda: node.complaints("cannot download.*certificate"), "the warning")
         assert provider.requests == []
 
 
-def test_checks_can_be_turned_off_and_algorithms_narrowed(new_node, authority, keys, key):
-    with Provider(authority.issue("/CN=provider")) as provider:
+def test_checks_can_be_turned_off_and_algorithms_narrowed(new_node, root, keys, key):
+    with Provider(root.issue("/CN=provider")) as provider:
         provider.publish(*keys.values())
         node = new_node(
             *BACKENDS[::2],
@@ -285,8 +273,7 @@ def test_checks_can_be_turned_off_and_algorithms_narrowed(new_node, authority, k
         assert_accepted(node, key.token(aud=None, scope="read:*/*"))
         assert_refused(node, keys["RSA"].token(), "algorithm")
         with Wire(node.url()) as wire:
-            wire.greet()
-            wire.log_in("PLAIN", b"\0guest\0guest")
+            wire.greet_as("guest", "guest")
             assert_reply(wire.expect(Connection.Close), 403)
 
 

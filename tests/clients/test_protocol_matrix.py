@@ -14,7 +14,7 @@ import pytest
 from pika.spec import BasicProperties
 
 from harness import PATIENCE_SECONDS
-from harness.client import confirming, connected, dead_letters_to, declare, now_ms, pump, unique
+from harness.client import QUEUE_TYPES, confirming, connected, dead_letters_to, declare, now_ms, pump, unique
 from harness.node import Node
 from harness.stream_wire import Key, StreamWire, entry, frame, listed, sized, text
 
@@ -223,7 +223,6 @@ def leveret(stream_broker):
         pytest.skip("RabbitMQ cannot convert this")
 
 
-QUEUE_TYPES = ["classic", "quorum", "stream"]
 WAYS = [*(("1.0", queue_type) for queue_type in QUEUE_TYPES), ("stream", "stream")]
 every_queue_type = pytest.mark.parametrize("queue_type", QUEUE_TYPES)
 every_writer = pytest.mark.parametrize(("writer", "queue_type"), WAYS)

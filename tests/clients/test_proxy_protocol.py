@@ -1,7 +1,5 @@
 """`proxy_protocol = true`: a proxy's header says whose connection it is."""
 
-import contextlib
-import shutil
 import socket
 import struct
 from collections.abc import Iterator
@@ -12,7 +10,7 @@ from pika.spec import Connection
 from harness.api import Api
 from harness.certificates import LISTENER, Certificate, tls_port
 from harness.client import eventually
-from harness.node import Node
+from harness.node import Node, serving
 from harness.wire import PROTOCOL_HEADER, Wire
 
 V1 = b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 5672\r\n"
@@ -29,20 +27,12 @@ def v2(command: int, family: int, rest: bytes) -> bytes:
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory: pytest.TempPathFactory) -> Certificate:
-    return Certificate.authority(tmp_path_factory.mktemp("certificates"))
-
-
-@pytest.fixture(scope="module")
 def proxied(root: Certificate, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
     tls = (LISTENER, *root.issue("/CN=server").options(root))
     node = Node(tmp_path_factory.mktemp("proxied"), "shards = 1", "proxy_protocol = true", *tls)
-    with contextlib.closing(node):
-        node.start()
+    with serving(node):
         Api(node.http_url()).add_user("ada")
         yield node
-        node.stop()
-    shutil.rmtree(node.data_dir)
 
 
 def listed_ends(node: Node) -> list[tuple[str, int, str, int]]:
@@ -87,8 +77,7 @@ def test_the_header_comes_before_tls_and_may_come_in_pieces(proxied: Node, root:
 def test_a_distant_guest_does_not_pass_for_a_local_one(proxied: Node) -> None:
     with Wire(proxied.url()) as wire:
         wire.send(V1)
-        wire.greet()
-        wire.log_in("PLAIN", b"\0guest\0guest")
+        wire.greet_as("guest", "guest")
         assert wire.expect(Connection.Close).reply_code == 403
 
 

@@ -1,26 +1,20 @@
 """The stream protocol's settings, limits and alarms, and the tools that show it."""
 
-import contextlib
 import json
 import time
 
 import pytest
 
 from harness.api import Api
-from harness.certificates import Certificate, tls_port
+from harness.certificates import tls_port
 from harness.client import eventually, unique
 from harness.control import ctl, document, refusal, run
 from harness.metrics import Scrape
-from harness.node import Node
+from harness.node import Node, serving
 from harness.stream_wire import Key, Status, StreamWire, entry
 from harness.tokens import SigningKey
 
 pytestmark = pytest.mark.leveret_only
-
-
-@pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    return Certificate.authority(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +43,8 @@ def node(tmp_path_factory, root, key):
         auth_oauth2.signing_keys.{key.id} = {key.public}
     """
     node = Node(tmp_path_factory.mktemp("streams"), config, *root.issue("/CN=server").options(root))
-    with contextlib.closing(node):
-        node.start()
+    with serving(node):
         yield node
-        node.stop()
 
 
 @pytest.fixture

@@ -17,18 +17,13 @@ from harness import PATIENCE_SECONDS
 from harness.api import Api, escaped
 from harness.certificates import AUTHORITY, LISTENER, Certificate, connected_securely, openssl, tls_port
 from harness.client import confirming, connected, declare, eventually, get, publish, unique
-from harness.node import Node
+from harness.cluster import SMALL_CONFIG
+from harness.node import Node, serving
 from harness.wire import PROTOCOL_HEADER, Wire, method_frame, publish_frames
 
-SMALL = ("shards = 1", "journal.max_size = 32MiB")
 VERIFY = "ssl_options.verify = verify_peer"
 EXTERNAL = ("auth_mechanisms.1 = PLAIN", "auth_mechanisms.2 = EXTERNAL")
 NewNode = Callable[..., Node]
-
-
-@pytest.fixture(scope="module")
-def root(tmp_path_factory: pytest.TempPathFactory) -> Certificate:
-    return Certificate.authority(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(scope="module")
@@ -41,19 +36,16 @@ def secure(root: Certificate, server: Certificate, tmp_path_factory: pytest.Temp
     """Verifies the clients that have a certificate, and admits the others too."""
     optional = ("ssl_options.fail_if_no_peer_cert = false", "ssl_options.depth = 1", "ssl_handshake_timeout = 1000")
     node = Node(
-        tmp_path_factory.mktemp("secure"), *SMALL, LISTENER, *server.options(root), VERIFY, *optional, *EXTERNAL
+        tmp_path_factory.mktemp("secure"), *SMALL_CONFIG, LISTENER, *server.options(root), VERIFY, *optional, *EXTERNAL
     )
     for prefix in ("management.ssl", "prometheus.ssl"):
         node.config += [f"{prefix}.ip = 127.0.0.1", f"{prefix}.port = 0", *server.options(root, prefix)]
-    with contextlib.closing(node):
-        node.start()
+    with serving(node):
         yield node
-        node.stop()
-    shutil.rmtree(node.data_dir)
 
 
 def started(new_node: NewNode, *config: str) -> Node:
-    node = new_node(*SMALL, LISTENER, *config)
+    node = new_node(*SMALL_CONFIG, LISTENER, *config)
     node.start()
     return node
 

@@ -22,6 +22,7 @@ from harness.relay import Relay
 OUTAGE_SECONDS = 2.0
 STATUS_POLL_SECONDS = 0.05
 SMALL_NODE = {"shards": 1, "journal.max_size": "32MiB"}
+SMALL_CONFIG = tuple(f"{key} = {value}" for key, value in SMALL_NODE.items())
 
 
 def new_secret() -> str:

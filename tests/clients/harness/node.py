@@ -1,10 +1,12 @@
 """One `leveret serve` process on loopback, with a directory of its own."""
 
+import contextlib
 import os
 import re
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -213,3 +215,20 @@ class Node:
     def _announced_ports(self, line: re.Pattern[str]) -> list[int]:
         text = self._stdout.read_text(errors="replace") if self._stdout.exists() else ""
         return [int(port) for port in line.findall(text)]
+
+
+def retire(node: Node) -> None:
+    print(node.output())  # pytest shows it only beside a failure
+    node.close()
+    shutil.rmtree(node.data_dir, ignore_errors=True)  # journals are preallocated, and would add up
+
+
+@contextlib.contextmanager
+def serving(node: Node) -> Iterator[Node]:
+    """For a node that tests share. Afterwards it must stop cleanly, and its data is removed."""
+    try:
+        node.start()
+        yield node
+        node.stop()
+    finally:
+        retire(node)

@@ -227,6 +227,8 @@ def test_a_blocked_target_is_named_and_nothing_is_lost(nodes, old, new, only):
     ctl(nodes[1], "set_disk_free_limit", "1000000GB")
     try:
         eventually(lambda: new.api.request("GET", "health/checks/alarms").status == 503)
+        # The health check measures afresh, while publishers are blocked only from the node's next round on.
+        eventually(lambda: nodes[1].complaints("publishers are blocked"))
         done = attempt(*nodes, only, "--yes", "--timeout=1")
     finally:
         ctl(nodes[1], "set_disk_free_limit", "50MB")

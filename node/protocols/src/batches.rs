@@ -46,6 +46,8 @@ pub struct Fate {
 #[derive(Default)]
 pub struct Batches {
     open: BTreeMap<QueueId, OpenBatch>,
+    /// In place of `open`, for as long as every message goes to the same several queues, which then share its blocks.
+    common: Option<(Vec<QueueId>, OpenBatch)>,
     unstored: BTreeMap<u64, SentBatch>,
     sent: u64,
 }
@@ -153,13 +155,18 @@ impl Batches {
             trunk.outgoing.push(Outgoing::Reply { to, from, receipt, message });
         }
         let queues = &trunk.last_route.queues;
-        let is_worth_sharing = item.len() > BLOCK_BYTES / 2
-            || item.len() > BATCH_OVERHEAD_BYTES && item.len() * queues.len() > MAX_COPIED_BYTES;
+        trunk.unstored_bytes += credit_bytes * queues.len();
+        if self.common.as_ref().is_some_and(|(sharers, _)| sharers != queues) {
+            self.share_out();
+        }
+        let is_common = queues.len() > 1 && self.open.is_empty();
+        let copies = if is_common { 1 } else { queues.len() };
+        let is_worth_sharing =
+            item.len() > BLOCK_BYTES / 2 || item.len() > BATCH_OVERHEAD_BYTES && item.len() * copies > MAX_COPIED_BYTES;
         let shared = is_worth_sharing.then(|| take_as_block(item, traits));
-        for queue in queues {
-            // With one destination, what follows in the input very likely goes there too.
-            let expected_bytes = if queues.len() == 1 && self.open.len() <= 1 { trunk.input_ahead_bytes } else { 0 };
-            let batch = self.open.entry(*queue).or_default();
+        // With one batch, what follows in the input very likely goes there too.
+        let expected_bytes = if copies == 1 && self.open.len() <= 1 { trunk.input_ahead_bytes } else { 0 };
+        let add_to = |batch: &mut OpenBatch| {
             match &shared {
                 Some(block) => batch.blocks.push_block(block.clone()),
                 None => batch.blocks.push(&item[PREFIX_BYTES..], traits, expected_bytes),
@@ -168,7 +175,21 @@ impl Batches {
                 push_number(&mut batch.sequences, sequence);
             }
             batch.credit_bytes += credit_bytes;
-            trunk.unstored_bytes += credit_bytes;
+        };
+        if is_common {
+            add_to(&mut self.common.get_or_insert_with(|| (queues.clone(), OpenBatch::default())).1);
+        } else {
+            queues.iter().for_each(|queue| add_to(self.open.entry(*queue).or_default()));
+        }
+    }
+
+    fn share_out(&mut self) {
+        let Some((queues, OpenBatch { blocks, sequences, credit_bytes })) = self.common.take() else { return };
+        let shared = blocks.finish();
+        for queue in queues {
+            let mut blocks = BlockBuilder::default();
+            shared.iter().for_each(|block| blocks.push_block(block.clone()));
+            self.open.insert(queue, OpenBatch { blocks, sequences: sequences.clone(), credit_bytes });
         }
     }
 
@@ -180,6 +201,7 @@ impl Batches {
     }
 
     pub fn send(&mut self, from: ChannelId, trunk: &mut Trunk) {
+        self.share_out();
         while let Some((queue, OpenBatch { blocks, sequences, credit_bytes })) = self.open.pop_first() {
             let receipt = self.begin(queue, sequences, credit_bytes, trunk);
             trunk.tell(queue, from, Request::Publish { receipt, blocks: blocks.finish() });

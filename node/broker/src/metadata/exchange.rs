@@ -21,6 +21,9 @@ pub(super) enum Target {
     Exchange(Name),
 }
 
+/// The bindings with one key.
+type Siblings = RedBlackTreeMapSync<Binding, Target>;
+
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub definition: Arc<ExchangeDefinition>,
@@ -28,8 +31,9 @@ pub struct Exchange {
     /// By its argument or its policy.
     pub(super) alternate: Option<Name>,
     pub(crate) routing_kind: ExchangeKind,
-    by_key: RedBlackTreeMapSync<Bytes, RedBlackTreeMapSync<Binding, Target>>,
-    topics: TopicTree,
+    by_key: RedBlackTreeMapSync<Bytes, Siblings>,
+    /// The same again, in a topic exchange.
+    topics: TopicTree<Siblings>,
 }
 
 impl Exchange {
@@ -73,7 +77,6 @@ impl Exchange {
     pub(super) fn bind(&mut self, binding: Binding, target: Target) -> Result<(), Refusal> {
         match self.routing_kind {
             ExchangeKind::Headers => _ = MatchMode::of(Table::stored(&binding.arguments))?,
-            ExchangeKind::Topic => self.topics.insert(&binding.key),
             ExchangeKind::ConsistentHash => _ = weight_of(&binding)?,
             ExchangeKind::LocalRandom if !binding.key.is_empty() => {
                 let key = String::from_utf8_lossy(&binding.key);
@@ -82,17 +85,25 @@ impl Exchange {
             _ => {}
         }
         let (key, siblings) = (binding.key.clone(), self.by_key.get(&binding.key).cloned().unwrap_or_default());
-        self.by_key.insert_mut(key, siblings.insert(binding, target));
+        self.set_siblings(key, siblings.insert(binding, target));
         Ok(())
     }
 
     pub(super) fn unbind(&mut self, binding: &Binding) {
-        let Some(siblings) = self.by_key.get_mut(&binding.key) else { return };
-        siblings.remove_mut(binding);
-        if siblings.is_empty() {
-            self.by_key.remove_mut(&binding.key);
-            self.topics.remove(&binding.key);
+        if let Some((key, siblings)) = self.by_key.get_key_value(&binding.key) {
+            self.set_siblings(key.clone(), siblings.remove(binding));
         }
+    }
+
+    fn set_siblings(&mut self, key: Bytes, siblings: Siblings) {
+        if siblings.is_empty() {
+            self.by_key.remove_mut(&key);
+            return self.topics.remove(&key);
+        }
+        if self.routing_kind == ExchangeKind::Topic {
+            self.topics.insert(&key, siblings.clone());
+        }
+        self.by_key.insert_mut(key, siblings);
     }
 
     pub(super) fn route<'a>(&'a self, journey: &mut Journey<'_>, mut visit: impl FnMut(&'a Target)) {
@@ -100,8 +111,7 @@ impl Exchange {
         match self.routing_kind {
             ExchangeKind::Direct | ExchangeKind::Delayed => journey.keys().flat_map(bound_with).for_each(visit),
             ExchangeKind::Topic => {
-                let patterns = journey.keys().flat_map(|key| self.topics.matching(key));
-                patterns.flat_map(|pattern| bound_with(pattern)).for_each(visit);
+                journey.keys().flat_map(|key| self.topics.matching(key)).flat_map(Siblings::values).for_each(visit)
             }
             ExchangeKind::FederationUpstream if !self.lets_downstream(journey) => {}
             ExchangeKind::Fanout | ExchangeKind::FederationUpstream => {

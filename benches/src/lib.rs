@@ -8,6 +8,7 @@
 pub mod amqp;
 pub mod amqp10;
 pub mod churn;
+mod dial;
 mod hdr_log;
 mod interrupt;
 mod latency;

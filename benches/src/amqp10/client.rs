@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::amqp::Uri;
+use crate::dial::dial;
 
 const OPEN: u8 = 0x10;
 const BEGIN: u8 = 0x11;
@@ -95,11 +96,7 @@ pub struct Client {
 
 impl Client {
     pub fn attach(uri: &Uri, address: &str, is_receiver: bool, timeout: Duration) -> Result<Self> {
-        let socket = TcpStream::connect(&uri.address).with_context(|| format!("cannot connect to {}", uri.address))?;
-        socket
-            .set_nodelay(true)
-            .and(socket.set_read_timeout(Some(timeout)))
-            .and(socket.set_write_timeout(Some(timeout)))?;
+        let socket = dial(&uri.address, timeout).with_context(|| format!("cannot connect to {}", uri.address))?;
         let socket = BufReader::with_capacity(READ_BYTES, socket);
         let mut client = Self { socket, frame: Vec::new(), first_incoming_id: 0, remote_window: 0 };
         let (text, response) = (|text: &str| long(0xb1, text.as_bytes()), format!("\0{}\0{}", uri.user, uri.password));

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::amqp::Uri;
+use crate::dial::dial;
 
 pub const DECLARE_PUBLISHER: u16 = 1;
 pub const PUBLISH: u16 = 2;
@@ -72,10 +73,7 @@ pub fn frame(key: u16, fields: &[&[u8]]) -> Vec<u8> {
 
 impl Client {
     pub fn open(uri: &Uri, patience: Duration) -> Result<Self> {
-        let socket = TcpStream::connect(&uri.address).with_context(|| format!("cannot connect to {}", uri.address))?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(patience))?;
+        let socket = dial(&uri.address, patience).with_context(|| format!("cannot connect to {}", uri.address))?;
         let mut client =
             Self { socket, input: vec![0; READ_BYTES], unread: 0..0, product: String::new(), frame_max: 0 };
         let mut fields = client.call(PEER_PROPERTIES, &[NO_PAIRS]).context("is this the port for streams?")?;

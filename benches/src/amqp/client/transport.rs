@@ -1,16 +1,18 @@
 //! A socket, with or without TLS, that behaves the same whether or not it blocks.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use rustls::client::Resumption;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
+
+use crate::dial::dial;
 
 /// By itself rustls reads 4 KiB at a time.
 const CIPHERTEXT_BYTES: usize = 128 << 10;
@@ -53,14 +55,7 @@ pub struct Transport {
 impl Transport {
     /// Blocks, for up to `timeout` at each step.
     pub fn connect(address: &str, trust: Option<&Trust>, timeout: Duration) -> Result<Self> {
-        let mut outcome = Err(anyhow!("the host has no address"));
-        for candidate in address.to_socket_addrs()? {
-            outcome = outcome.or_else(|_| Ok(TcpStream::connect_timeout(&candidate, timeout)?));
-        }
-        let mut socket = outcome?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(timeout))?;
-        socket.set_write_timeout(Some(timeout))?;
+        let mut socket = dial(address, timeout)?;
         let tls = trust.map(|trust| shake_hands(&mut socket, trust).context("in the TLS handshake")).transpose()?;
         let socket = BufReader::with_capacity(if tls.is_some() { CIPHERTEXT_BYTES } else { 0 }, socket);
         Ok(Self { socket, tls, sealed_bytes: 0 })

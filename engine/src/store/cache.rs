@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_flood_that_readers_follow_enlarges_the_history_at_its_pace() {
-        assert_eq!(write(&mut cache_with_history_of(1000), 0..1001, 1, true), 32 + 64);
+        assert_eq!(write(&mut cache_with_history_of(1000), 0..1005, 1, true), 32 + 64);
     }
 
     #[test]

@@ -87,6 +87,7 @@ pub struct Store {
     pub(crate) logs: RefCell<BTreeMap<LogId, Rc<LogCore>>>,
     segments: RefCell<BTreeMap<FileId, SegmentInfo>>,
     reads: RefCell<read::Queue>,
+    large_read: futures_util::lock::Mutex<()>,
     checkpoints: futures_util::lock::Mutex<checkpoint::Writer>,
     checkpoints_asked_for: Cell<u64>,
     /// The disk has run out, and the reserve has been given up.

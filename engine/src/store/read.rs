@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::lock::MutexGuard;
 use segment_format::layout::block::Block;
 use segment_format::layout::replay::PlacedBlock;
 use segment_format::layout::{LogId, numbers_in};
@@ -17,6 +18,8 @@ use crate::log::{LogCore, Voids};
 use crate::seam::{self, File};
 
 const CONCURRENT_READS: usize = 4;
+/// Reads of more than this take turns, since each holds twice its size for a while.
+const LARGE_READ_BYTES: usize = 4 << 20;
 const JOURNAL_READ_BYTES: u32 = 1 << 20;
 /// Blocks further apart than this are read separately.
 const MAX_GAP_BYTES: u32 = 128 << 10;
@@ -144,6 +147,7 @@ impl Store {
             blocks.take_while(is_near).cloned().collect()
         };
         if let Some(file) = placed.first().and_then(|first| self.journal.handle(first.file)) {
+            let _turn = self.turn_to_read(placed.iter().map(|block| block.payload.len()).sum()).await;
             let blocks =
                 self.fetch_placed(&*file, &placed.iter().map(|block| (log, block)).collect::<Vec<_>>()).await?;
             return Ok(blocks.into_iter().map(|(_, block)| block).collect());
@@ -158,7 +162,13 @@ impl Store {
         };
         let mut reader = SegmentReader::open(self, run.segment).await?;
         let spans = reader.spans(log.id, &run).await?;
-        reader.read(log, &run, &Stretch::at(from, &run, &spans)).await
+        let stretch = Stretch::at(from, &run, &spans);
+        let _turn = self.turn_to_read(stretch.extent.len()).await;
+        reader.read(log, &run, &stretch).await
+    }
+
+    async fn turn_to_read(&self, bytes: usize) -> Option<MutexGuard<'_, ()>> {
+        if bytes > LARGE_READ_BYTES { Some(self.large_read.lock().await) } else { None }
     }
 
     /// Reads blocks of one journal file, asked for in file order and returned by log and number. Damaged ones are

@@ -89,6 +89,7 @@ impl Store {
             logs: RefCell::new(logs.collect()),
             segments: RefCell::new(checkpoint.segments.iter().map(|segment| (segment.file, *segment)).collect()),
             reads: RefCell::default(),
+            large_read: Default::default(),
             checkpoints: checkpoint::Writer { serial: checkpoint.serial, better_copy, served: 0 }.into(),
             checkpoints_asked_for: Cell::new(0),
             is_starved: Cell::new(false),

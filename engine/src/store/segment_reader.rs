@@ -25,7 +25,7 @@ const READ_BYTES: usize = 1 << 20;
 /// Some consecutive spans of a run.
 pub struct Stretch {
     pub numbers: Range<u64>,
-    extent: Range<u32>,
+    pub extent: Range<u32>,
 }
 
 impl Stretch {

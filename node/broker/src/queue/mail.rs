@@ -16,7 +16,7 @@ use crate::{Name, Refusal};
 pub const DELIVERY_WINDOW_BYTES: usize = 512 << 10;
 /// The part of that which needs no budget. A window is handed back in pieces at least this large, to save messages
 /// between shards, so with less a consumer could wait for ever.
-pub const ASSURED_WINDOW_BYTES: usize = DELIVERY_WINDOW_BYTES / 4;
+pub const ASSURED_WINDOW_BYTES: usize = DELIVERY_WINDOW_BYTES / 16;
 /// About what the frames around a message take.
 pub(super) const FRAMING_BYTES: usize = 64;
 

@@ -81,7 +81,10 @@ def test_a_failed_publish_keeps_those_before_it_and_drops_those_after(wire, chan
     assert (close.class_id, close.method_id) == (60, 40)
     wire.send(Channel.CloseOk())
     wire.call(Channel.Open(), Channel.OpenOk)
-    publish(channel, queue, ["last"])
+    # On the same connection, since there is no order between two.
+    wire.call(Confirm.Select(), Confirm.SelectOk)
+    wire.send(publish_frames(queue, b"last"))
+    wire.await_confirms(1)
     assert bodies(drain(channel, queue)) == ["before", "last"]
 
 

@@ -73,7 +73,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=10, help="of each measurement of the quiet vhost")
     options = parser.parse_args()
 
-    known, chosen = cases(options), {}
+    known = cases(options)
+    chosen: dict[str, Case] = {}
     for wanted in options.cases or ["*"]:
         matching = {name: case for name, case in known.items() if fnmatch(name, wanted) or name.split("-")[0] == wanted}
         if not matching:

@@ -1,6 +1,7 @@
 """A backlog of many times the cap, filled and then drained."""
 
-from benchmarks.abuse.clients import report_of, require_served, start_load
+from benchmarks.abuse.clients import require_served, start_load
+from harness.bench import report_of
 from harness.node import Node
 
 MESSAGE_BYTES = 1024

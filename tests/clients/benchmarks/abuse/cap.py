@@ -62,7 +62,7 @@ def _watched(node: Node) -> Iterator[None]:
         assert node.running, f"{node.name} has died"
         peak_mib, alarms = node.resident_mib(peak=True), len(node.complaints("low on memory: .* in use"))
         print(
-            f"  {node.name}: {peak_mib} MiB resident at the peak, {max(socket_bytes) >> 20} MiB in the kernel's sockets;"
+            f"  {node.name}: {peak_mib} MiB resident at the peak, {max(socket_bytes) >> 20} MiB in sockets;"
             f" {alarms} memory alarms, {len(node.complaints('others wait'))} stalled clients closed"
         )
     assert peak_mib <= CAP_MIB, f"{node.name} has passed the cap"

@@ -1,6 +1,5 @@
 """Well-behaved clients. A body begins with its message's number, and the rest cannot be compressed."""
 
-import json
 import random
 import subprocess
 import time
@@ -9,8 +8,9 @@ from typing import Any
 
 from pika.spec import Basic, Channel, Connection
 
+from harness import bench
 from harness.cluster import declare_on
-from harness.node import Node, binary
+from harness.node import Node
 from harness.wire import BODY, FRAME_MAX_BYTES, FRAME_OVERHEAD_BYTES, Wire, header_frame, method_frame, raw_frame
 
 LARGEST_BYTES = 16 << 20
@@ -96,12 +96,4 @@ def require_served(node: Node, when: str, sizes: tuple[int, ...] = (SMALL_BYTES,
 
 
 def start_load(url: str, *options: str) -> subprocess.Popen[bytes]:
-    patience = f"--stall-timeout={HELD_UP_SECONDS}s"
-    command = [str(binary()), "bench", "amqp", f"--uri={url}", patience, "--json", "--quiet", *options]
-    return subprocess.Popen(command, stdout=subprocess.PIPE)
-
-
-def report_of(load: subprocess.Popen[bytes]) -> Any:
-    report = load.communicate()[0]
-    assert load.returncode == 0, "a load generator has failed"
-    return json.loads(report)
+    return bench.start_load(url, f"--stall-timeout={HELD_UP_SECONDS}s", *options)

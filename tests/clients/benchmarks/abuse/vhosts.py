@@ -4,8 +4,9 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.abuse.clients import report_of, start_load
+from benchmarks.abuse.clients import start_load
 from harness.api import Api
+from harness.bench import report_of
 from harness.client import connected, declare, unique
 from harness.node import Node
 

@@ -13,6 +13,10 @@ use super::{Mode, Outbox, Phase, Queue};
 use crate::message::MessageBlock;
 use crate::{Numbers, Unreadable, to_cbor};
 
+/// Either of these is worth an entry at once.
+const MANY_PUBLISHES: usize = 64;
+const MANY_BYTES: usize = 32 << 10;
+
 /// One entry's worth of changes.
 #[derive(Debug, Default)]
 pub struct Proposal {
@@ -164,6 +168,13 @@ impl Queue {
 
     pub fn has_unproposed_messages(&self) -> bool {
         !self.lead.pending.unproposed.is_empty() || !self.lead.pending.copies.is_empty()
+    }
+
+    /// Whether publishes wait for an entry, but too few to be worth one under a steady flow.
+    pub fn has_little_to_propose(&self) -> bool {
+        let waiting = &self.lead.pending.unproposed;
+        let bytes = || waiting.iter().flat_map(|publish| &publish.blocks).map(|block| block.bytes.len()).sum::<usize>();
+        (1..MANY_PUBLISHES).contains(&waiting.len()) && bytes() < MANY_BYTES
     }
 
     pub fn has_proposals_in_flight(&self) -> bool {

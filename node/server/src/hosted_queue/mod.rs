@@ -4,6 +4,7 @@ mod courier;
 mod guests;
 mod hosts;
 mod leaving;
+mod pace;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -29,6 +30,7 @@ pub use courier::sender_of;
 use guests::{Guests, RollCall};
 pub use hosts::Hosts;
 use leaving::Leaving;
+use pace::Pace;
 
 /// Acks wait this long for an entry to ride along in, so that they never make a publish wait for a second sync.
 const SETTLEMENT_DELAY: Duration = Duration::from_millis(10);
@@ -96,6 +98,8 @@ struct Host {
     /// For each entry in flight, when it was proposed if it has messages.
     proposed_at: VecDeque<Option<Instant>>,
     last_commit_us: Rc<Cell<u64>>,
+    pace: Pace,
+    pause_timer: Option<Sleep>,
     roll_call: Option<RollCall>,
     leaving: Option<Leaving>,
     settlement_timer: Option<Sleep>,
@@ -153,6 +157,8 @@ impl Host {
             guests: Guests::default(),
             proposed_at: VecDeque::new(),
             last_commit_us: Rc::default(),
+            pace: Pace::default(),
+            pause_timer: None,
             roll_call: None,
             leaving: None,
             settlement_timer: None,
@@ -187,7 +193,9 @@ impl Host {
             }
             self.dispatch();
             while let Some(queue::Proposal { blocks, released, command, items, origins }) = self.next_proposal() {
-                self.proposed_at.push_back((!blocks.is_empty()).then(seam::now));
+                let proposed_at = (!blocks.is_empty()).then(seam::now);
+                proposed_at.inspect(|now| self.pace.proposed(*now));
+                self.proposed_at.push_back(proposed_at);
                 let new_block = |block: MessageBlock| NewBlock {
                     encoding: block.traits.form.encoding(),
                     transient: block.traits.is_transient,
@@ -234,6 +242,8 @@ impl Host {
                     let took = seam::now() - at;
                     self.shard.tally.borrow_mut().commits.record(took, 1);
                     self.last_commit_us.set(took.as_micros() as u64);
+                    let is_next_in_flight = self.proposed_at.iter().any(Option::is_some);
+                    self.pace.committed(took, is_next_in_flight || self.queue.borrow().has_unproposed_messages());
                 }
                 let command = (entry.kind == EntryKind::Normal).then_some(&entry.command[..]);
                 self.queue.borrow_mut().apply(command, entry.items.clone(), &entry.released, &mut self.outbox)?;
@@ -307,9 +317,11 @@ impl Host {
             self.queue.borrow_mut().abandon();
         }
         let is_due = self.next_turn.take_if(|(_, timer)| has_rung(Some(timer), cx)).is_some();
+        let is_pause_over = self.pause_timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
         let is_late = |leaving: &mut Leaving| leaving.timer.take_if(|timer| has_rung(Some(timer), cx)).is_some();
         self.leaving.as_mut().is_some_and(is_late)
             || is_due
+            || is_pause_over
             || self.are_settlements_overdue
             || is_roll_call_over
             || is_abandoned
@@ -376,11 +388,20 @@ impl Host {
         }
     }
 
+    fn has_followers(&self) -> bool {
+        self.home.definition.placement.members.len() > 1
+    }
+
     /// Notices go out first, so that other shards work while this one copies the entry.
     fn next_proposal(&mut self) -> Option<queue::Proposal> {
         let mut queue = self.queue.borrow_mut();
         let is_overdue = self.are_settlements_overdue || self.leaving.is_some();
-        let has_room = queue.has_unproposed_messages() && self.log.has_room();
+        let may_pause =
+            self.leaving.is_none() && !self.is_stopping && self.has_followers() && queue.has_little_to_propose();
+        let (pause, timer) = (may_pause.then(|| self.pace.pause(seam::now())).flatten(), self.pause_timer.take());
+        self.pause_timer = pause
+            .map(|until| timer.filter(|timer| timer.deadline() == until).unwrap_or_else(|| seam::sleep_until(until)));
+        let has_room = pause.is_none() && queue.has_unproposed_messages() && self.log.has_room();
         let proposal = self.log.reign().and_then(|_| queue.proposal(is_overdue, has_room, &mut self.outbox));
         let timer = self.settlement_timer.take();
         self.settlement_timer = (queue.has_unlogged_releases() && self.log.reign().is_some())

@@ -20,6 +20,12 @@ def cpu_seconds(node: Broker) -> float:
     return time.clock_gettime(clock.value)
 
 
+def stolen_seconds() -> float:
+    """For how long the host of a virtual machine has kept a core from running, on average."""
+    ticks = int(Path("/proc/stat").read_text().split(maxsplit=9)[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / os.sysconf("SC_NPROCESSORS_ONLN")
+
+
 def resident_bytes(node: Broker) -> int:
     return int(Path(f"/proc/{node.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 

@@ -13,11 +13,12 @@ LEVERET, RABBITMQ, TENTH, ONE_SHARD, TWO_SHARDS = "Leveret", "RabbitMQ", "a tent
 
 # These show what limits a run, and are neither better nor worse.
 BROKER_CORES, GENERATOR_CORES = "broker cores", "generator cores"
+STOLEN = "% stolen by host"
 DISK_RATE, WRITTEN_PER_BYTE = "disk MB/s", "disk B/delivered B"
 RAW_NEW, RAW_RECYCLED = "raw new MB/s", "raw recycled MB/s"
 SHARE_OF_NEW, SHARE_OF_RECYCLED = "% of raw new", "% of raw recycled"
 DISK = (DISK_RATE, WRITTEN_PER_BYTE, RAW_NEW, RAW_RECYCLED, SHARE_OF_NEW, SHARE_OF_RECYCLED)
-LIMITS = (BROKER_CORES, GENERATOR_CORES, *DISK)
+LIMITS = (BROKER_CORES, GENERATOR_CORES, STOLEN, *DISK)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from benchmarks.brokers import Broker
 from benchmarks.compare.deployment import Deployment
 from benchmarks.compare.generator import Report, RunFailed, load
 from benchmarks.compare.recorder import Recorder, Span
-from benchmarks.compare.results import BROKER_CORES, DISK_RATE, GENERATOR_CORES, WRITTEN_PER_BYTE, Figures
+from benchmarks.compare.results import BROKER_CORES, DISK_RATE, GENERATOR_CORES, STOLEN, WRITTEN_PER_BYTE, Figures
 from harness.api import Api
 from harness.client import connected, eventually
 from harness.node import Node
@@ -145,7 +145,12 @@ def _is_listening(port: int) -> bool:
 
 def _recorded(deployment: Deployment, arguments: str) -> tuple[Report, Recorder]:
     counters = {"cpu": usage.cpu_seconds, "memory": usage.resident_bytes, "disk": usage.disk_bytes}
-    with Recorder(lambda: {name: sum(map(read, deployment.nodes)) for name, read in counters.items()}) as used:
+
+    def read_all() -> Figures:
+        own: Figures = {name: sum(map(read, deployment.nodes)) for name, read in counters.items()}
+        return own | {"stolen": usage.stolen_seconds()}
+
+    with Recorder(read_all) as used:
         return load(deployment, arguments), used
 
 
@@ -181,4 +186,5 @@ def _cores(used: Recorder, phase: Span) -> Figures:
     return {
         BROKER_CORES: used.growth("cpu", phase) / phase["seconds"],
         GENERATOR_CORES: phase["generator_cpu_seconds"] / phase["seconds"],
+        STOLEN: 100 * used.growth("stolen", phase) / phase["seconds"],
     }

@@ -107,7 +107,10 @@ impl Journal {
     }
 
     pub fn is_congested(&self) -> bool {
-        self.staged.borrow().len() >= MAX_STAGED_FRAMES
+        let staged = self.staged.borrow();
+        // One large message is as long a wait for whatever comes next as several frames are.
+        let is_huge = |staged: &Staged| staged.frame.bytes_at_most(0) >= MAX_STAGED_FRAMES * self.full_frame_bytes;
+        staged.len() >= MAX_STAGED_FRAMES || staged.iter().any(is_huge)
     }
 
     pub fn is_hanging(&self) -> bool {

@@ -231,6 +231,9 @@ impl Connection {
     }
 
     fn read(&mut self, shard: &Shard, task: &mut task::Context<'_>, cx: &Context<'_>) -> io::Result<()> {
+        if self.session.is_open() {
+            self.account.enter(self.session.vhost());
+        }
         self.account.update(self.session.load());
         let (mut buffer, allowance) = (shard.read_buffer.borrow_mut(), self.account.allowance().min(READ_BYTES));
         self.was_held_back = allowance == 0;

@@ -2,12 +2,14 @@
 //!
 //! While there is room, only a connection's own credit holds it back. Once it is full, each may still have
 //! [`ASSURED_BYTES`] on their way, so small messages and acks go on. Larger ones take turns, and so are sure to be finished.
+//! A vhost that holds little is not held back at all, however many connections another has.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::task::Waker;
 
+use leveret_broker::Name;
 use leveret_protocols::Load;
 
 const ASSURED_BYTES: usize = 32 << 10;
@@ -20,6 +22,8 @@ const HOARD_BYTES: usize = 256 << 10;
 const IDLE_REVIEWS_ALLOWED: u32 = 3;
 /// No one is closed until idle clients hold one in so many parts of the intake, since it would gain the others little.
 const IDLE_PARTS: usize = 4;
+/// The vhosts that hold anything share one in so many parts of the intake again, which they may use though it is full.
+const VHOSTS_PARTS: usize = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Place {
@@ -27,6 +31,12 @@ enum Place {
     Outside,
     InLine,
     InTurn,
+}
+
+/// What one vhost's connections hold.
+struct Tenant {
+    vhost: Name,
+    held_bytes: Cell<usize>,
 }
 
 pub struct Intake {
@@ -37,13 +47,25 @@ pub struct Intake {
     turns: Cell<usize>,
     max_turns: usize,
     has_held_back: Cell<bool>,
+    tenants: RefCell<BTreeMap<Name, Rc<Tenant>>>,
+    holding_tenants: Cell<usize>,
 }
 
 impl Intake {
     pub fn new(limit_bytes: usize, max_message_bytes: usize) -> Rc<Self> {
-        let (held_bytes, idle_bytes, line, turns, has_held_back) = Default::default();
+        let (held_bytes, idle_bytes, line, turns, has_held_back, tenants, holding_tenants) = Default::default();
         let max_turns = (limit_bytes / max_message_bytes.max(1)).clamp(1, MAX_TURNS);
-        Rc::new(Self { limit_bytes, held_bytes, idle_bytes, line, turns, max_turns, has_held_back })
+        Rc::new(Self {
+            limit_bytes,
+            held_bytes,
+            idle_bytes,
+            line,
+            turns,
+            max_turns,
+            has_held_back,
+            tenants,
+            holding_tenants,
+        })
     }
 
     fn is_full(&self) -> bool {
@@ -69,6 +91,8 @@ impl Intake {
 /// One connection's part in an intake.
 pub struct Account {
     intake: Rc<Intake>,
+    /// Once the connection has opened a vhost.
+    tenant: Option<Rc<Tenant>>,
     load: Load,
     place: Rc<Cell<Place>>,
     /// In either direction, since the last review.
@@ -80,14 +104,45 @@ pub struct Account {
 
 impl Account {
     pub fn new(intake: Rc<Intake>) -> Self {
-        Self { intake, load: Load::default(), place: Rc::default(), moved_bytes: 0, idle_reviews: 0, idle_bytes: 0 }
+        Self {
+            intake,
+            tenant: None,
+            load: Load::default(),
+            place: Rc::default(),
+            moved_bytes: 0,
+            idle_reviews: 0,
+            idle_bytes: 0,
+        }
+    }
+
+    /// Only the first call counts.
+    pub fn enter(&mut self, vhost: &Name) {
+        if self.tenant.is_none() {
+            let new = || Rc::new(Tenant { vhost: vhost.clone(), held_bytes: Cell::new(0) });
+            self.tenant = Some(self.intake.tenants.borrow_mut().entry(vhost.clone()).or_insert_with(new).clone());
+            self.charge_tenant(0, self.load.bytes());
+        }
+    }
+
+    fn charge_tenant(&self, before_bytes: usize, after_bytes: usize) {
+        let Some(Tenant { held_bytes, .. }) = self.tenant.as_deref() else { return };
+        let was_holding = held_bytes.replace(held_bytes.get() + after_bytes - before_bytes) > 0;
+        self.intake
+            .holding_tenants
+            .update(|count| count + usize::from(held_bytes.get() > 0) - usize::from(was_holding));
+    }
+
+    fn lacks_room(&self) -> bool {
+        let share_bytes = || self.intake.limit_bytes / VHOSTS_PARTS / self.intake.holding_tenants.get().max(1);
+        self.intake.is_full() && self.tenant.as_ref().is_none_or(|tenant| tenant.held_bytes.get() >= share_bytes())
     }
 
     pub fn update(&mut self, load: Load) {
         let before = std::mem::replace(&mut self.load, load);
         self.intake.held_bytes.update(|held| held + load.bytes() - before.bytes());
+        self.charge_tenant(before.bytes(), load.bytes());
         self.set_idle_bytes(self.idle_bytes.min(load.bytes()));
-        if self.place.get() != Place::Outside && (load.bytes() < ASSURED_BYTES || !self.intake.is_full()) {
+        if self.place.get() != Place::Outside && (load.bytes() < ASSURED_BYTES || !self.lacks_room()) {
             self.step_aside();
         }
         self.intake.call_next();
@@ -111,7 +166,7 @@ impl Account {
         match self.place.get() {
             Place::InLine => true,
             Place::InTurn => self.load.unfinished_bytes < ASSURED_BYTES,
-            Place::Outside => self.intake.is_full() && self.load.unstored_bytes >= ASSURED_BYTES,
+            Place::Outside => self.lacks_room() && self.load.unstored_bytes >= ASSURED_BYTES,
         }
     }
 
@@ -121,13 +176,13 @@ impl Account {
             self.intake.has_held_back.set(true);
             return 0;
         }
-        if self.intake.is_full() { ASSURED_BYTES } else { usize::MAX }
+        if self.lacks_room() { ASSURED_BYTES } else { usize::MAX }
     }
 
     /// Only a client that is sending joins the line, so that no turn is spent on one that has stopped.
     pub fn has_read(&mut self, load: Load, waker: &Waker) {
         self.update(load);
-        if self.intake.is_full() && self.place.get() == Place::Outside && load.unfinished_bytes >= ASSURED_BYTES {
+        if self.lacks_room() && self.place.get() == Place::Outside && load.unfinished_bytes >= ASSURED_BYTES {
             self.place.set(Place::InLine);
             self.intake.line.borrow_mut().push_back((self.place.clone(), waker.clone()));
             self.intake.call_next();
@@ -165,5 +220,35 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.update(Load::default());
+        // The other reference is the intake's.
+        if let Some(tenant) = self.tenant.take_if(|tenant| Rc::strong_count(tenant) == 2) {
+            self.intake.tenants.borrow_mut().remove(&tenant.vhost);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn holding(intake: &Rc<Intake>, vhost: &str, unstored_bytes: usize) -> Account {
+        let mut account = Account::new(intake.clone());
+        account.update(Load { unstored_bytes, ..Load::default() });
+        account.enter(&vhost.into());
+        account
+    }
+
+    #[test]
+    fn a_vhost_that_fills_the_intake_holds_back_its_own_connections_and_leaves_another_its_share() {
+        let intake = Intake::new(16 * MIB, MIB);
+        let busy: Vec<Account> = (0..20).map(|_| holding(&intake, "busy", MIB)).collect();
+        let quiet = holding(&intake, "quiet", MIB);
+        assert!(busy.iter().all(Account::is_held_back) && !quiet.is_held_back());
+        let second = holding(&intake, "quiet", MIB);
+        assert!(quiet.is_held_back() && second.is_held_back());
+        drop((busy, quiet, second));
+        assert_eq!((intake.tenants.borrow().len(), intake.holding_tenants.get(), intake.held_bytes.get()), (0, 0, 0));
     }
 }

@@ -16,6 +16,8 @@ use crate::{Arrival, Context, Happening, Outgoing, Output, ReplyAddress, Setting
 
 /// Published bytes that the queues have not stored yet. Past this, the socket is not read.
 const PUBLISH_CREDIT_BYTES: usize = 4 << 20;
+/// Every copy counts, so a wide fan-out gets more, up to [`MAX_SENT_BYTES`]. Its batches would otherwise be tiny.
+const CREDIT_PER_QUEUE_BYTES: usize = 256 << 10;
 /// Each queue's log copies a message, so the copies of a large one go to their queues this much at a time.
 const MAX_SENT_BYTES: usize = 16 << 20;
 /// Frames held for channels that wait for an answer.
@@ -183,7 +185,7 @@ impl Trunk {
     /// The node, not the client, is what holds things up.
     #[inline]
     pub fn waits_for_node(&self) -> bool {
-        self.unstored_bytes >= PUBLISH_CREDIT_BYTES
+        !self.has_publish_credit()
             || self.deferred_bytes >= MAX_DEFERRED_BYTES
             || self.awaits_answer
             || self.phase == Phase::Opening && self.credentials.awaits_verdict
@@ -207,7 +209,8 @@ impl Trunk {
 
     #[inline]
     pub fn has_publish_credit(&self) -> bool {
-        self.unstored_bytes < PUBLISH_CREDIT_BYTES
+        let for_fan_out = || (self.last_route.queues.len() * CREDIT_PER_QUEUE_BYTES).min(MAX_SENT_BYTES);
+        self.unstored_bytes < PUBLISH_CREDIT_BYTES || self.unstored_bytes < for_fan_out()
     }
 
     pub fn limit_partial_bytes(&self) -> Result<(), Refusal> {

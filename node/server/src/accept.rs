@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select;
@@ -30,10 +30,17 @@ pub fn start(shard: &Rc<Shard>, listeners: Vec<ClientListener>) {
     }
 }
 
+/// Each round begins one shard further on. Clients often connect a publisher and a consumer in turn, and a fixed order
+/// would leave all the publishers, and so all the routing, to half the shards.
+fn least_used(connections: &[AtomicUsize]) -> usize {
+    let (shards, load) = (connections.len(), |shard: usize| connections[shard].load(Ordering::Relaxed));
+    let round = (0..shards).map(load).sum::<usize>() / shards;
+    (round..round + shards).map(|shard| shard % shards).min_by_key(|shard| load(*shard)).unwrap_or(0)
+}
+
 async fn accept(shard: &Rc<Shard>, listener: ClientListener, serial: &Cell<u64>) {
     let ClientListener { mut listener, doorway, is_for_streams } = listener;
     let node = &shard.node;
-    let load = |shard: &usize| node.connections[*shard].load(Ordering::Relaxed);
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
             Ok((_, peer)) if shard.progress.is_drained() => tracing::debug!("refused {peer}: the node is drained"),
@@ -44,7 +51,7 @@ async fn accept(shard: &Rc<Shard>, listener: ClientListener, serial: &Cell<u64>)
                 );
             }
             Ok((socket, peer)) => {
-                let chosen = (0..node.shards()).min_by_key(load).unwrap_or(shard.index);
+                let chosen = least_used(&node.connections);
                 node.connections[chosen].fetch_add(1, Ordering::Relaxed);
                 let id = serial.replace(serial.get() + 1) * node.shards() as u64 + chosen as u64;
                 let local = socket.local_address().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
@@ -59,5 +66,21 @@ async fn accept(shard: &Rc<Shard>, listener: ClientListener, serial: &Cell<u64>)
             }
         }
         seam::yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_second_connection_is_spread_over_the_shards_too() {
+        let connections = [0, 0].map(AtomicUsize::new);
+        let chosen = [(); 8].map(|()| {
+            let shard = least_used(&connections);
+            connections[shard].fetch_add(1, Ordering::Relaxed);
+            shard
+        });
+        assert_eq!(chosen, [0, 1, 1, 0, 0, 1, 1, 0]);
     }
 }

@@ -89,9 +89,14 @@ def compare_stream(estate: Estate, flow: Flow) -> int:
         assert delivery.offset is not None
         ledger.read(delivery.body, delivery.offset)
         offsets.append(delivery.offset)
-    assert offsets, f"{ledger.name} is empty at the standby"
-    assert offsets == list(range(offsets[0], end)), f"{ledger.name} has a gap or another end at the standby"
-    return len(offsets)
+    # Retention goes on meanwhile, and may have overtaken the reader.
+    with Amqp091(estate.standby, home_may_fail=False) as session:
+        first = next(session.consume(ledger.name, 0)).offset
+    assert first is not None
+    kept = [offset for offset in offsets if offset >= first]
+    assert kept, f"{ledger.name} is empty at the standby"
+    assert kept == list(range(first, end)), f"{ledger.name} at the standby is not all of {first} to {end}"
+    return len(kept)
 
 
 def read_to_the_end(node: Node, queue: str, offset: int | None) -> Iterator[Delivery]:

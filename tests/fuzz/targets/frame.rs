@@ -1,6 +1,7 @@
 //! A whole session, behind a valid handshake and in front of real queues; and the parsers on their own.
 #![no_main]
 
+#[allow(dead_code)]
 #[path = "../../../node/protocols/tests/amqp091/wired_node.rs"]
 mod wired_node;
 

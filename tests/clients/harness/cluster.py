@@ -29,6 +29,11 @@ def new_secret() -> str:
     return secrets.token_hex(16)
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def reserved_port() -> Iterator[int]:
     """Bound but not listening: a node can listen there, and the kernel gives it to nobody else while that is down."""

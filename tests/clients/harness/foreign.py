@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.cluster import reserved_port
+from harness.cluster import is_listening, reserved_port
 
 # A class path with activemq-amqp and proton-j, which Debian's `activemq` lacks.
 ACTIVEMQ_AMQP_JARS = os.environ.get("ACTIVEMQ_AMQP_JARS")
@@ -32,7 +31,7 @@ class ForeignBroker:
                 self._command, cwd=self._home, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         deadline = time.monotonic() + START_SECONDS
-        while not self._is_listening():
+        while not is_listening(self._port):
             assert self._process.poll() is None, "the broker has ended"
             assert time.monotonic() < deadline, "the broker has not started"
             time.sleep(0.1)
@@ -41,10 +40,6 @@ class ForeignBroker:
         if self._process:
             self._process.kill()
             self._process.wait()
-
-    def _is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0
 
 
 def _activemq(port: int) -> list[str]:

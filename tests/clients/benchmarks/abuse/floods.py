@@ -15,6 +15,7 @@ from harness.amqp10_wire import Amqp10Wire, Outcome, transfer
 from harness.client import eventually
 from harness.cluster import channel_on, declare_on
 from harness.node import Node
+from harness.relay import hang_up
 from harness.stream_wire import Key, StreamWire
 
 PIECE_BYTES = 120 << 10
@@ -86,15 +87,9 @@ def _stop_half_way(publisher: Publisher) -> None:
             publisher.socket.sendall(frame)
 
 
-def _hang_up(connection: socket.socket) -> None:
-    """Also wakes a thread that is stuck on it."""
-    with contextlib.suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-
-
 def _consume(node: Node, queue: str, taken: list[int], threads: ThreadPoolExecutor, ends: contextlib.ExitStack) -> None:
     wire = ends.enter_context(clients.patient_wire(node))
-    ends.callback(_hang_up, wire.socket)
+    ends.callback(hang_up, wire.socket)
     clients.subscribe(wire, queue, 0)
 
     def take_all() -> None:
@@ -117,7 +112,7 @@ def run(nodes: list[Node], protocol: Protocol, types: list[str], connections: in
         began, count, sending = time.monotonic(), 0, []
         for at, publisher in enumerate(publishers):
             publisher.socket.settimeout(HELD_UP_SECONDS)
-            ends.callback(_hang_up, publisher.socket)
+            ends.callback(hang_up, publisher.socket)
             # In pairs, so that they fall on different shards.
             if at % 20 in (4, 5):
                 threads.submit(_stop_half_way, publisher)

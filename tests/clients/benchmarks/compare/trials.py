@@ -1,7 +1,5 @@
 """How one run on one broker becomes figures. A trial is given `leveret bench`'s arguments and how long to run."""
 
-import contextlib
-import socket
 import time
 from collections.abc import Callable
 
@@ -13,6 +11,7 @@ from benchmarks.compare.recorder import Recorder, Span
 from benchmarks.compare.results import BROKER_CORES, DISK_RATE, GENERATOR_CORES, STOLEN, WRITTEN_PER_BYTE, Figures
 from harness.api import Api
 from harness.client import connected, eventually
+from harness.cluster import is_listening
 from harness.node import Node
 
 Trial = Callable[[Deployment, str, float], Figures]
@@ -103,7 +102,7 @@ def backlog(deployment: Deployment, arguments: str, _seconds: float) -> Figures:
     full_bytes = usage.resident_bytes(node)
     node.kill()
     # A process's sockets may outlast it by a moment.
-    eventually(lambda: not _is_listening(node.port), "the killed broker's port to close")
+    eventually(lambda: not is_listening(node.port), "the killed broker's port to close")
     began = time.monotonic()
     node.begin_start()
     restart_seconds = _first_delivery(node, "backlog-0") - began
@@ -124,7 +123,7 @@ def backlog(deployment: Deployment, arguments: str, _seconds: float) -> Figures:
 def _first_delivery(node: Broker, queue: str) -> float:
     """When it came. The message is not acknowledged, so it goes back."""
     deadline = time.monotonic() + RESTART_SECONDS
-    while not _is_listening(node.port):
+    while not is_listening(node.port):
         if not node.running or time.monotonic() > deadline:
             raise RunFailed("the broker did not start again")
         time.sleep(POLL_SECONDS)
@@ -135,12 +134,6 @@ def _first_delivery(node: Broker, queue: str) -> float:
         if method is None:
             raise RunFailed("nothing was delivered after the restart")
         return time.monotonic()
-
-
-def _is_listening(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 def _recorded(deployment: Deployment, arguments: str) -> tuple[Report, Recorder]:
